@@ -1,0 +1,20 @@
+"""Errors whose message is meant for the user."""
+
+from shaketable.core.outcome import Outcome
+
+
+class ShaketableError(Exception):
+    """A problem that the user can mend; the message says how."""
+
+
+class SandboxError(ShaketableError):
+    """The sandbox could not start, or ended by itself."""
+
+
+class Ended(Exception):
+    """Ends an agent's work early, with the outcome that the cause deserves."""
+
+    def __init__(self, outcome: Outcome, detail: str, *, stops_run: bool = False) -> None:
+        super().__init__(detail)
+        self.outcome = outcome
+        self.stops_run = stops_run

@@ -1,0 +1,226 @@
+"""Everything that the record can hold: events of a run, and events inside one attempt."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shaketable.core.base import Frozen, Json
+from shaketable.core.model import Stop, Usage
+from shaketable.core.outcome import Outcome
+from shaketable.core.plan import Plan
+from shaketable.core.sandbox import ImageFacts, KillReason, Limits
+
+RECORD_VERSION = 1
+
+
+class Event(Frozen):
+    at: float = Field(default_factory=time.time)
+
+
+class Tally(Frozen):
+    """What one attempt used and met."""
+
+    episodes: int = 0
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0
+    replies_cut: int = 0
+    waited_sec: float = 0
+    tool_calls: int = 0
+    eligible_calls: int = 0
+    faults_scheduled: int = 0
+    faults_delivered: int = 0
+
+
+class RunStarted(Event):
+    """Written at the start of each sitting. The last one holds the plan in force."""
+
+    type: Literal["run_started"] = "run_started"
+    version: int = RECORD_VERSION
+    plan: Plan
+    plan_hash: str
+    shaketable: str
+    machine: Json
+    jobs: int
+    notices: list[str]
+
+
+class ImageReady(Event):
+    type: Literal["image_ready"] = "image_ready"
+    task: str
+    image: ImageFacts
+
+
+class AttemptStarted(Event):
+    type: Literal["attempt_started"] = "attempt_started"
+    trial: str
+    attempt: int
+    task: str
+    repeat: int
+    condition_id: str
+
+
+class AttemptEnded(Event):
+    type: Literal["attempt_ended"] = "attempt_ended"
+    trial: str
+    attempt: int
+    task: str
+    repeat: int
+    condition_id: str
+    outcome: Outcome
+    detail: str
+    score: float | None
+    scores: dict[str, float]
+    seconds: float
+    tally: Tally
+
+
+class RunStopped(Event):
+    type: Literal["run_stopped"] = "run_stopped"
+    reason: str
+
+
+RunEvent = Annotated[
+    RunStarted | ImageReady | AttemptStarted | AttemptEnded | RunStopped, Field(discriminator="type")
+]
+
+
+class TranscriptStarted(Event):
+    type: Literal["transcript_started"] = "transcript_started"
+    version: int = RECORD_VERSION
+    task_hash: str
+    block_seed: int
+
+
+class EpisodeStarted(Event):
+    type: Literal["episode_started"] = "episode_started"
+    episode: int
+    instruction: str
+    image: str
+    limits: Limits
+    network: bool
+    timeout_sec: float
+
+
+class ModelAsked(Event):
+    """A request, as the change from this agent's last request and the reply to it."""
+
+    type: Literal["model_asked"] = "model_asked"
+    agent: int
+    parameters: Json | None  # the body without its history; null when as before
+    kept: int  # how many items of the earlier history come first
+    added: list[Json]
+
+
+class ModelAnswered(Event):
+    type: Literal["model_answered"] = "model_answered"
+    agent: int
+    items: list[Json]
+    text: str
+    stop: Stop
+    usage: Usage | None
+    model: str | None
+    provider: str | None
+    envelope: Json
+    seconds: float
+
+
+class ModelFailed(Event):
+    type: Literal["model_failed"] = "model_failed"
+    agent: int
+    status: int | None
+    message: str
+    seconds: float
+
+
+class Waited(Event):
+    type: Literal["waited"] = "waited"
+    agent: int
+    on: Literal["backoff"]
+    seconds: float
+
+
+class ToolCalled(Event):
+    type: Literal["tool_called"] = "tool_called"
+    agent: int
+    call: str
+    tool: str
+    input: str  # the command, or the raw arguments of a call that holds none
+    eligible: bool
+    fault: str | None  # the kind that was scheduled
+
+
+class ToolReturned(Event):
+    type: Literal["tool_returned"] = "tool_returned"
+    agent: int
+    call: str
+    true: str
+    shown: str | None  # null when no fault changed it
+
+
+class FaultDelivered(Event):
+    type: Literal["fault_delivered"] = "fault_delivered"
+    agent: int
+    call: str
+    kind: str
+    changed: Literal["ran", "shown"]
+
+
+class CommandRan(Event):
+    type: Literal["command_ran"] = "command_ran"
+    agent: int
+    command: str
+    exit_code: int
+    killed_for: KillReason | None
+    seconds: float
+    output: str | None  # null where a tool_returned holds it
+
+
+class AgentEnded(Event):
+    type: Literal["agent_ended"] = "agent_ended"
+    agent: int
+    outcome: Outcome
+    detail: str
+
+
+class WorkFrozen(Event):
+    type: Literal["work_frozen"] = "work_frozen"
+    episode: int
+    snapshot: str
+    lag_sec: float
+    left_out: list[str]
+
+
+class Graded(Event):
+    type: Literal["graded"] = "graded"
+    episode: int
+    live: bool
+    score: float | None
+    scores: dict[str, float]
+    error: str | None
+    output: str
+    removed_links: list[str]
+    seconds: float
+
+
+AttemptEvent = Annotated[
+    TranscriptStarted
+    | EpisodeStarted
+    | ModelAsked
+    | ModelAnswered
+    | ModelFailed
+    | Waited
+    | ToolCalled
+    | ToolReturned
+    | FaultDelivered
+    | CommandRan
+    | AgentEnded
+    | WorkFrozen
+    | Graded,
+    Field(discriminator="type"),
+]
+
+Emit = Callable[[AttemptEvent], None]

@@ -1,0 +1,25 @@
+"""A plan together with what this machine needs to carry it out."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shaketable.core.model import Script
+from shaketable.core.plan import Plan
+from shaketable.core.task import Task
+
+
+@dataclass(frozen=True)
+class Builtins:
+    """What an experiment file may name without defining it. Studies supply these."""
+
+    tasks: dict[str, Path] = field(default_factory=dict)
+    scripts: dict[str, Script] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    file: Path
+    plan: Plan
+    tasks: dict[str, Task]
+    scripts: dict[str, Script]
+    notices: tuple[str, ...]

@@ -1,0 +1,76 @@
+"""What the engine asks of a sandbox."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from shaketable.core.base import Frozen
+
+OUTPUT_LIMIT = 30_000  # characters of one command's output
+
+KillReason = Literal["timeout", "memory", "processes"]
+
+
+class Limits(Frozen):
+    memory_mb: int
+    disk_mb: int
+    processes: int
+
+
+class ImageFacts(Frozen):
+    key: str
+    base_image: str
+    stand_in: str  # the host system that took the place of `base_image`
+    python: str
+
+
+@dataclass(frozen=True)
+class Completed:
+    output: str
+    exit_code: int
+    seconds: float
+    killed_for: KillReason | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    lag_sec: float  # from the order to stop until the last writer was gone
+    left_out: list[str]
+
+
+class Folder(Protocol):
+    """A folder that only the commands which are given it can see."""
+
+    def read(self, name: str, limit: int) -> bytes | None:
+        """None if absent. ValueError for anything but a plain file of at most `limit` bytes."""
+
+
+class Sandbox(Protocol):
+    async def run(
+        self,
+        command: str,
+        *,
+        timeout_sec: float,
+        env: Mapping[str, str] | None = None,
+        private: Mapping[str, Folder] | None = None,
+    ) -> Completed: ...
+
+    async def folder(self, archive: Path | None = None) -> Folder: ...
+
+    async def remove_links_into(self, paths: Sequence[str]) -> list[str]: ...
+
+    async def stop(self) -> None:
+        """Return once no process of the sandbox is left."""
+
+    async def freeze(self, archive: Path) -> Snapshot:
+        """Stop, then save everything that was written."""
+
+
+class Environment(Protocol):
+    """A built task, from which any number of fresh sandboxes start."""
+
+    def start(
+        self, *, network: bool, snapshot: Path | None = None, grading: bool = False
+    ) -> AbstractAsyncContextManager[Sandbox]: ...

@@ -1,0 +1,65 @@
+"""A task, as the engine needs it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class RunStep:
+    source: str  # the file and line, for messages
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    workdir: str
+
+
+@dataclass(frozen=True)
+class CopyStep:
+    source: str
+    files: tuple[tuple[Path, str], ...]  # each host file, and its path below `folder`
+    folder: str
+    lone_name: str | None  # where a single file goes if `folder` turns out to name the file itself
+    mode: int | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A Dockerfile with its variables filled in."""
+
+    identity: str
+    base_image: str
+    steps: tuple[RunStep | CopyStep, ...]
+    env: dict[str, str]
+    workdir: str
+    timeout_sec: float
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One instruction, and the grading that follows it."""
+
+    instruction: str
+    tests: Path
+    solution: Path | None
+    agent_timeout_sec: float | None
+    verifier_timeout_sec: float
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    folder: Path
+    hash: str
+    episodes: tuple[Episode, ...]
+    environment_hash: str
+    build_timeout_sec: float
+    seed_arg: str | None = None
+    workdir: str | None = None
+    memory_mb: int | None = None
+    storage_mb: int | None = None
+    agent_network: bool = True
+    verifier_network: bool = True
+    # Values may still hold `${NAME}`: host variables are filled in late, and never stored.
+    env: dict[str, str] = field(default_factory=dict)
+    verifier_env: dict[str, str] = field(default_factory=dict)
+    solution_env: dict[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
