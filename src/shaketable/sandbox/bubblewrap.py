@@ -1,0 +1,200 @@
+"""A running sandbox."""
+
+import os
+import stat
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shaketable.core.errors import SandboxError
+from shaketable.core.sandbox import OUTPUT_LIMIT, Completed, Folder, KillReason, Limits, Snapshot
+from shaketable.sandbox.channel import Answer, Channel
+from shaketable.sandbox.guest import protocol
+from shaketable.sandbox.image import Image
+from shaketable.sandbox.launch import Bubblewrap, start_failure
+from shaketable.sandbox.store import Store
+from shaketable.sandbox.unpack import Unpacker
+from shaketable.support.threads import in_thread
+
+MOST_FILES = 200_000
+_GRADING_ROOM = 2  # times the agent's disk, so that a full one can still be graded
+_LONGEST_ARGUMENT = 100_000
+_KEPT_BYTES = OUTPUT_LIMIT // 2 * 4  # at each end of the output; a character takes up to four
+_KILL_REASONS: dict[int, KillReason] = {
+    protocol.KILLED_FOR_TIMEOUT: "timeout",
+    protocol.KILLED_FOR_MEMORY: "memory",
+    protocol.KILLED_FOR_PROCESSES: "processes",
+}
+
+
+@dataclass(frozen=True)
+class Tmpfs:
+    guest_fd: int
+    host_fd: int
+
+    def read(self, name: str, limit: int) -> bytes | None:
+        try:
+            # O_PATH opens nothing yet, so a link, a pipe or a device can do no harm.
+            handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.host_fd)
+        except FileNotFoundError:
+            return None
+        except PermissionError:
+            raise ValueError("is in a folder that can't be read") from None
+        try:
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                raise ValueError("is not a plain file")
+            os.chmod(f"/proc/self/fd/{handle}", 0o600)
+            with open(f"/proc/self/fd/{handle}", "rb") as file:
+                content = file.read(limit + 1)
+        finally:
+            os.close(handle)
+        if len(content) > limit:
+            raise ValueError(f"is larger than {limit:,} bytes")
+        return content
+
+    def fill(self, archive: Path) -> None:
+        unpacker = Unpacker(lambda name: f"/proc/self/fd/{self.host_fd}/{name}")
+        unpacker.unpack(archive)
+        unpacker.finish()
+
+
+@dataclass(frozen=True)
+class BubblewrapEnvironment:
+    image: Image
+    limits: Limits
+    hidden: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    workdir: str = "/"
+
+    @asynccontextmanager
+    async def start(
+        self, *, network: bool, snapshot: Path | None = None, grading: bool = False
+    ) -> AsyncIterator["BubblewrapSandbox"]:
+        async with AsyncExitStack() as cleanup:
+            process = await Bubblewrap.launch(network=network)
+            cleanup.push_async_callback(process.end)
+            channel = await Channel.open(process.channel)
+            cleanup.callback(channel.close)
+            sandbox = BubblewrapSandbox(self, process, channel, cleanup)
+            try:
+                await sandbox.enter(snapshot, network, _GRADING_ROOM if grading else 1)
+            except (SandboxError, OSError) as error:
+                raise start_failure(await process.end() or str(error)) from None
+            yield sandbox
+
+
+class BubblewrapSandbox:
+    _store: Store
+
+    def __init__(
+        self,
+        environment: BubblewrapEnvironment,
+        process: Bubblewrap,
+        channel: Channel,
+        cleanup: AsyncExitStack,
+    ) -> None:
+        self._environment = environment
+        self._process = process
+        self._channel = channel
+        self._cleanup = cleanup
+
+    async def enter(self, snapshot: Path | None, network: bool, room: int) -> None:
+        image, limits = self._environment.image, self._environment.limits
+        tmpfs = await self._tmpfs(room)
+        self._store = Store(tmpfs.host_fd)
+        await in_thread(self._store.fill, image.workspace, snapshot)
+        await self._channel.ask(
+            "enter",
+            store=tmpfs.guest_fd,
+            layers=await image.layer_paths(network=network),
+            system=image.system_paths(),
+            hidden=list(self._environment.hidden),
+            memory_mb=limits.memory_mb,
+            processes=limits.processes,
+        )
+
+    async def run(
+        self,
+        command: str,
+        *,
+        timeout_sec: float,
+        env: Mapping[str, str] | None = None,
+        private: Mapping[str, Folder] | None = None,
+    ) -> Completed:
+        script = command.encode(errors="replace")
+        stdin = b""
+        if len(script) > _LONGEST_ARGUMENT:
+            command, stdin = 'eval "$(</dev/stdin)" </dev/null', script
+        argv = ("/bin/bash", "-c", command)
+        return await self.execute(argv, timeout_sec=timeout_sec, env=env, private=private, stdin=stdin)
+
+    async def execute(
+        self,
+        argv: Sequence[str],
+        *,
+        timeout_sec: float,
+        env: Mapping[str, str] | None = None,
+        private: Mapping[str, Folder] | None = None,
+        cwd: str | None = None,
+        stdin: bytes = b"",
+    ) -> Completed:
+        variables = {**self._environment.env, **(env or {})}
+        started = time.monotonic()
+        answer = await self._channel.ask(
+            "run",
+            argv=[argument.encode(errors="replace") for argument in argv],
+            env={os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+            cwd=cwd or self._environment.workdir,
+            stdin=stdin,
+            private={path: _ours(folder).guest_fd for path, folder in (private or {}).items()},
+            timeout=timeout_sec,
+            keep=_KEPT_BYTES,
+        )
+        seconds = time.monotonic() - started
+        return Completed(_bounded_text(answer), answer.number, seconds, _KILL_REASONS.get(answer.reason))
+
+    async def folder(self, archive: Path | None = None) -> Tmpfs:
+        tmpfs = await self._tmpfs()
+        if archive:
+            await in_thread(tmpfs.fill, archive)
+        return tmpfs
+
+    async def remove_links_into(self, paths: Sequence[str]) -> list[str]:
+        trusted = self._store.original_links
+        answer = await self._channel.ask("remove_links", protected=list(paths), trusted=trusted)
+        return [link.decode(errors="replace") for link in answer.data.split(b"\0") if link]
+
+    async def stop(self) -> None:
+        await self._process.kill()
+
+    async def freeze(self, archive: Path) -> Snapshot:
+        ordered = time.monotonic()
+        await self.stop()
+        lag = time.monotonic() - ordered
+        left_out = await in_thread(self._store.save, archive)
+        return Snapshot(
+            lag, [f"/{os.fsencode(name).decode(errors='replace'):.200}" for name in left_out[:100]]
+        )
+
+    async def _tmpfs(self, room: int = 1) -> Tmpfs:
+        megabytes = self._environment.limits.disk_mb * room
+        guest_fd = (await self._channel.ask("tmpfs", megabytes=megabytes, inodes=MOST_FILES * room)).number
+        host_fd = os.open(f"/proc/{self._process.pid}/fd/{guest_fd}", os.O_PATH | os.O_DIRECTORY)
+        self._cleanup.callback(os.close, host_fd)
+        return Tmpfs(guest_fd, host_fd)
+
+
+def _ours(folder: Folder) -> Tmpfs:
+    assert isinstance(folder, Tmpfs)
+    return folder
+
+
+def _bounded_text(answer: Answer) -> str:
+    text = answer.data.decode(errors="replace")
+    if len(text) <= OUTPUT_LIMIT and answer.total <= len(answer.data):
+        return text
+    notice = f"\n[... the middle is left out: the whole output was {answer.total:,} bytes ...]\n"
+    half = (OUTPUT_LIMIT - len(notice)) // 2
+    return text[:half] + notice + text[-half:]

@@ -1,0 +1,92 @@
+"""Build a recipe into the cache, with the host standing in for its base image."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shaketable.core.base import Frozen
+from shaketable.core.errors import ShaketableError
+from shaketable.core.hashing import digest
+from shaketable.core.sandbox import Completed, ImageFacts
+from shaketable.core.task import CopyStep, Recipe, RunStep
+from shaketable.sandbox.bubblewrap import BubblewrapEnvironment, BubblewrapSandbox
+from shaketable.sandbox.cache import cached
+from shaketable.sandbox.host_layer import host_image, host_name
+from shaketable.sandbox.image import Image
+from shaketable.sandbox.interpreters import find_interpreter, wanted_series
+from shaketable.sandbox.layering import save_layer
+from shaketable.sandbox.limits import build_limits
+from shaketable.sandbox.pack import pack_files
+from shaketable.sandbox.python_layer import with_python
+from shaketable.support.threads import in_thread
+
+# Run inside, where a link in the destination means what the task meant by it.
+_COPY = """set -e -o pipefail
+if [ -n "$2" ] && [ ! -d "$1" ]; then mkdir -p "$(dirname "$1")"; exec cp -aT --remove-destination "/mnt/$2" "$1"; fi
+mkdir -p "$1"
+tar -C /mnt --format=posix -c . | tar -C "$1" -xp --keep-directory-symlink --no-overwrite-dir
+"""
+
+
+class _Manifest(Frozen):
+    beneath: tuple[str, ...]
+    facts: ImageFacts
+
+
+@dataclass(frozen=True)
+class Built:
+    image: Image
+    facts: ImageFacts
+
+
+async def build(
+    recipe: Recipe, hidden: Sequence[str], host_env: Mapping[str, str], announce: Callable[[], None]
+) -> Built:
+    """`announce` is called only when the cache has no such image."""
+    host = await host_image()
+    key = "image-" + digest(recipe.identity, host.keys)[:16]
+
+    async def make(entry: Path) -> None:
+        announce()
+        python = await in_thread(find_interpreter, wanted_series(recipe.base_image))
+        base = await with_python(host, python)
+        async with BubblewrapEnvironment(base, build_limits(), hidden).start(network=True) as sandbox:
+            deadline = time.monotonic() + recipe.timeout_sec
+            for step in recipe.steps:
+                left = deadline - time.monotonic()
+                if isinstance(step, RunStep):
+                    env = {**host_env, **step.env}
+                    done = await sandbox.execute(step.argv, timeout_sec=left, env=env, cwd=step.workdir)
+                else:
+                    done = await _copy(sandbox, step, entry / "copy.tar", left)
+                if done.exit_code:
+                    raise ShaketableError(_failure(recipe, step.source, done))
+            await save_layer(sandbox, entry, recipe.workdir)
+        facts = ImageFacts(key=key, base_image=recipe.base_image, stand_in=host_name(), python=python.version)
+        (entry / "manifest.json").write_text(_Manifest(beneath=base.keys, facts=facts).model_dump_json())
+
+    manifest = _Manifest.model_validate_json((await cached(key, make) / "manifest.json").read_bytes())
+    return Built(Image((key, *manifest.beneath)), manifest.facts)
+
+
+async def _copy(sandbox: BubblewrapSandbox, step: CopyStep, archive: Path, timeout_sec: float) -> Completed:
+    modes = {name: step.mode for _, name in step.files} if step.mode is not None else None
+    staged = await sandbox.folder(await in_thread(pack_files, step.files, archive, modes))
+    archive.unlink()
+    argv = ("/bin/bash", "-c", _COPY, "COPY", step.folder, step.lone_name or "")
+    return await sandbox.execute(
+        argv, timeout_sec=timeout_sec, env={"PATH": "/usr/bin:/bin"}, private={"/mnt": staged}
+    )
+
+
+def _failure(recipe: Recipe, source: str, done: Completed) -> str:
+    cause = f"failed with exit status {done.exit_code}"
+    if done.killed_for == "timeout":
+        cause = f"ran past the build's {recipe.timeout_sec:g} s (environment.build_timeout_sec)"
+    elif done.killed_for:
+        cause = f"went over the limit on {done.killed_for}"
+    return (
+        f"{source} {cause}:\n{done.output[-3000:].rstrip()}\n"
+        f"This machine ({host_name()}) stands in for {recipe.base_image}, so it may lack what that image has."
+    )

@@ -1,0 +1,56 @@
+"""Folders that are made once, whole or not at all, and shared between processes."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from shaketable.support.home import home
+from shaketable.support.threads import in_thread
+
+CACHE_VERSION = 1
+
+
+def cache_root() -> Path:
+    return home() / "cache" / f"v{CACHE_VERSION}"
+
+
+async def cached(key: str, make: Callable[[Path], Awaitable[None]]) -> Path:
+    entry = cache_root() / key
+    if entry.is_dir():
+        return entry
+    # Private, because a build can leave set-uid files.
+    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(entry.with_suffix(".lock"), "w") as lock:
+        while not _take(lock.fileno()):
+            await asyncio.sleep(0.05)
+        if not entry.is_dir():
+            partial = entry.with_suffix(".partial")
+            await in_thread(remove_tree, partial)
+            partial.mkdir()
+            try:
+                await make(partial)
+                partial.rename(entry)
+            finally:
+                await in_thread(remove_tree, partial)
+    return entry
+
+
+def remove_tree(top: Path) -> None:
+    """Remove a folder, if it is there, even where parts of it are read-only."""
+    for folder, names, _ in os.walk(top):
+        for name in names:
+            if not os.path.islink(inner := os.path.join(folder, name)):
+                os.chmod(inner, 0o700)
+    if top.exists():
+        shutil.rmtree(top)
+
+
+def _take(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

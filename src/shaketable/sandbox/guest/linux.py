@@ -1,0 +1,71 @@
+"""The system calls that the standard library lacks."""
+
+import ctypes
+import os
+
+MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC = 2, 4, 8, 0x1000, 0x4000
+_MNT_DETACH = 2
+_CLONE_NEWNS = 0x20000
+_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_PR_CAPBSET_DROP = 24
+# These are the same on every architecture.
+_MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 429, 430, 431, 432, 442
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: str, *args: object, about: str = "") -> int:
+    result: int = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{about or function}: {os.strerror(number)}")
+    return result
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    arguments = os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode()
+    _call("mount", *arguments, about=f"mount {kind or source} on {target}")
+
+
+def make_read_only(path: str) -> None:
+    attributes = (ctypes.c_uint64 * 4)(1, 0, 0, 0)
+    _call("syscall", _MOUNT_SETATTR, _AT_FDCWD, path.encode(), _AT_RECURSIVE, attributes, 32, about=path)
+
+
+def new_tmpfs(megabytes: int, inodes: int) -> int:
+    """A file system that is mounted nowhere yet, so nothing in the sandbox can reach it."""
+    context = _call("syscall", _FSOPEN, b"tmpfs", 1, about="open a tmpfs")
+    for key, value in (("size", f"{megabytes}m"), ("nr_inodes", str(inodes)), ("mode", "755")):
+        _call("syscall", _FSCONFIG, context, 1, key.encode(), value.encode(), 0, about=f"set tmpfs {key}")
+    _call("syscall", _FSCONFIG, context, 6, None, None, 0, about="create a tmpfs")
+    tmpfs = _call("syscall", _FSMOUNT, context, 1, MS_NOSUID | MS_NODEV, about="mount a tmpfs")
+    os.close(context)
+    return tmpfs
+
+
+def attach(tmpfs: int, target: str) -> None:
+    _call("syscall", _MOVE_MOUNT, tmpfs, b"", _AT_FDCWD, target.encode(), 4, about=f"mount on {target}")
+
+
+def switch_root(root: str) -> None:
+    """Make `root` the root, and let go of every mount outside it."""
+    os.chdir(root)
+    _call("pivot_root", b".", b".")
+    _call("umount2", b".", _MNT_DETACH)
+    os.chdir("/")
+
+
+def unshare_mounts() -> None:
+    _call("unshare", _CLONE_NEWNS)
+
+
+def forbid_capability(number: int) -> None:
+    """No program started from now on gets it. This process keeps it."""
+    _call("prctl", _PR_CAPBSET_DROP, number, 0, 0, 0)
+
+
+def clear_inheritable_capabilities() -> None:
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", header, sets)
+    sets[2] = sets[5] = 0
+    _call("capset", header, sets)

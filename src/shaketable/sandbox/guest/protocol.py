@@ -1,0 +1,12 @@
+"""The frames between the host and process 1.
+
+Requests are marshalled, since process 1 trusts the host. Answers are plain numbers and bytes, since the
+host trusts nothing that comes out.
+"""
+
+import struct
+
+REQUEST = struct.Struct("!I")  # length of the marshalled (id, operation, arguments)
+ANSWER = struct.Struct("!IiBQI")  # id, number, reason, bytes produced, bytes that follow
+
+KILLED_FOR_TIMEOUT, KILLED_FOR_MEMORY, KILLED_FOR_PROCESSES, FAILED = 1, 2, 3, 255

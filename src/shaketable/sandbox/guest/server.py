@@ -1,0 +1,161 @@
+"""The loop of process 1: take requests on standard input, run commands, and reap every orphan."""
+
+import _signal  # type: ignore[import-not-found]
+import marshal
+import os
+import select
+import sys
+import time
+
+from . import command, links, linux, rootfs, watchdog
+from .command import Command
+from .protocol import ANSWER, FAILED, KILLED_FOR_TIMEOUT, REQUEST
+
+_HOST = 0
+_CHUNK = 1 << 20  # the most that a pipe can hold, so one read empties it
+_PATROL_SEC = 0.1
+
+
+class Server:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._inbox = bytearray()
+        self._commands: dict[int, tuple[Command, int]] = {}  # by pid, with its pipe
+        self._pipes: dict[int, Command | None] = {}  # None once only background processes hold it
+        self._store = -1
+        self._memory_bytes = self._processes = 0
+        self._next_patrol = float("inf")
+
+    def serve(self) -> None:
+        children, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        _signal.signal(_signal.SIGCHLD, lambda *_: None)
+        # Process 1 gets no signal from inside that it has no handler for.
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+        self._poll.register(_HOST, select.POLLIN)
+        self._poll.register(children, select.POLLIN)
+        while True:
+            ready = [fd for fd, _ in self._poll.poll(_PATROL_SEC * 500)]
+            for fd in ready:
+                if fd in self._pipes:
+                    self._read_output(fd)
+            if children in ready:
+                os.read(children, 4096)
+                self._reap()
+            if _HOST in ready:
+                self._read_requests()
+            self._enforce_limits()
+
+    def _read_requests(self) -> None:
+        data = os.read(_HOST, 65536)
+        if not data:
+            os._exit(0)  # the host is gone, and our end takes every process with it
+        self._inbox += data
+        while len(self._inbox) >= REQUEST.size:
+            end = REQUEST.size + REQUEST.unpack_from(self._inbox)[0]
+            if len(self._inbox) < end:
+                return
+            request, operation, arguments = marshal.loads(self._inbox[REQUEST.size : end])
+            del self._inbox[:end]
+            try:
+                getattr(self, operation)(request, **arguments)
+            except OSError as error:
+                _answer(request, reason=FAILED, data=str(error).encode(errors="replace"))
+
+    def tmpfs(self, request: int, megabytes: int, inodes: int) -> None:
+        _answer(request, linux.new_tmpfs(megabytes, inodes))
+
+    def enter(
+        self,
+        request: int,
+        store: int,
+        layers: list[str],
+        system: dict[str, list[str]],
+        hidden: list[str],
+        memory_mb: int,
+        processes: int,
+    ) -> None:
+        os.umask(0o022)
+        os.mkdir(rootfs.STORE)
+        linux.attach(store, rootfs.STORE)
+        rootfs.enter(layers, system, hidden, processes)
+        sys.meta_path.clear()  # from here on, any module on disk could be the agent's
+        self._store, self._memory_bytes, self._processes = store, memory_mb << 20, processes
+        self._next_patrol = time.monotonic() + _PATROL_SEC
+        _answer(request)
+
+    def run(
+        self,
+        request: int,
+        argv: list[bytes],
+        env: dict[bytes, bytes],
+        cwd: str,
+        stdin: bytes,
+        private: dict[str, int],
+        timeout: float,
+        keep: int,
+    ) -> None:
+        try:
+            pid, pipe = command.start(argv, env, cwd, stdin, private, self._processes)
+        except OSError as error:
+            # The agent has used up the processes, which is a result of its command and no fault of ours.
+            _answer(request, 126, data=f"bash: fork: {error.strerror}\n".encode())
+            return
+        self._pipes[pipe] = started = Command(request, timeout, keep)
+        self._commands[pid] = started, pipe
+        self._poll.register(pipe, select.POLLIN)
+
+    def remove_links(self, request: int, protected: list[str], trusted: dict[str, str]) -> None:
+        removed = links.remove_links_into(self._store, protected, trusted)
+        _answer(request, data=b"\0".join(os.fsencode(link) for link in removed[:100]))
+
+    def _read_output(self, pipe: int) -> None:
+        try:
+            data = os.read(pipe, _CHUNK)
+        except BlockingIOError:
+            return
+        if not data:
+            self._poll.unregister(pipe)
+            os.close(pipe)
+            del self._pipes[pipe]
+        elif owner := self._pipes[pipe]:
+            owner.take(data)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if pid in self._commands:
+                self._finish(*self._commands.pop(pid), os.waitstatus_to_exitcode(status))
+
+    def _finish(self, ended: Command, pipe: int, code: int) -> None:
+        """The shell's end is the command's end, whoever still holds its pipe."""
+        if self._pipes.get(pipe) is ended:
+            self._read_output(pipe)
+            if pipe in self._pipes:
+                self._pipes[pipe] = None
+        _answer(ended.request, code if code >= 0 else 128 - code, ended.killed_for, ended.total, ended.kept())
+
+    def _enforce_limits(self) -> None:
+        now = time.monotonic()
+        if now < self._next_patrol:
+            return
+        killed = watchdog.patrol(self._memory_bytes, self._processes)
+        for pid, (running, _) in self._commands.items():
+            if now >= running.deadline:
+                watchdog.kill(-pid)
+                killed[pid] = KILLED_FOR_TIMEOUT
+            running.killed_for = killed.get(pid, running.killed_for)
+        # With thousands of processes, looking must not crowd out the work.
+        finished = time.monotonic()
+        self._next_patrol = finished + min(1.0, max(_PATROL_SEC, 20 * (finished - now)))
+
+
+def _answer(request: int, number: int = 0, reason: int = 0, total: int = 0, data: bytes = b"") -> None:
+    frame = memoryview(ANSWER.pack(request, number, reason, total, len(data)) + data)
+    while frame:
+        frame = frame[os.write(_HOST, frame) :]

@@ -1,0 +1,56 @@
+"""Bound memory and processes by looking, which needs no privilege and no cgroup."""
+
+import os
+
+from .command import SIGKILL
+from .protocol import KILLED_FOR_MEMORY, KILLED_FOR_PROCESSES
+from .rootfs import RESERVED_PIDS
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def patrol(memory_bytes: int, processes: int) -> dict[int, int]:
+    """Kill what is over a limit, and return each session that lost a process, with the reason."""
+    sessions: dict[int, int] = {}
+    resident = threads = 0
+    for name in os.listdir("/proc"):
+        if name.isdigit() and name != "1" and (fields := _read(name, "stat").rpartition(b")")[2].split()):
+            sessions[int(name)] = int(fields[3])
+            threads += int(fields[17])
+            resident += int(fields[21]) * _PAGE
+    if threads > processes + RESERVED_PIDS:
+        # Only reached where the kernel can't refuse the fork. Killing one by one would lose the race.
+        kill(-1)
+        return dict.fromkeys(sessions.values(), KILLED_FOR_PROCESSES)
+    if resident <= memory_bytes:
+        return {}
+    # Resident sizes count shared pages many times over, so measure properly before killing.
+    owned = sorted((_owned_bytes(pid), pid) for pid in sessions)
+    total = sum(size for size, _ in owned)
+    killed = {}
+    while total > memory_bytes:
+        size, pid = owned.pop()
+        kill(pid)
+        killed[sessions[pid]] = KILLED_FOR_MEMORY
+        total -= size
+    return killed
+
+
+def kill(pid: int) -> None:
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.kill(pid, SIGKILL)
+    except ProcessLookupError:
+        pass
+
+
+def _owned_bytes(pid: int) -> int:
+    lines = _read(str(pid), "smaps_rollup").splitlines()
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith((b"Pss_Anon", b"Pss_Shmem")))
+
+
+def _read(pid: str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read(4096)
+    except OSError:
+        return b""  # it has just ended

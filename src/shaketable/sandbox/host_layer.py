@@ -1,0 +1,122 @@
+"""The bottom layer: what a base image would hold beside /usr, made from the host's public files."""
+
+import os
+import platform
+import re
+import shutil
+import ssl
+import stat
+from pathlib import Path
+
+from shaketable.core.hashing import digest
+from shaketable.sandbox.cache import cached
+from shaketable.sandbox.image import FILES, SKELETON, Image
+from shaketable.sandbox.launch import HOSTNAME, system_folders, system_links
+from shaketable.support.threads import in_thread
+
+CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
+_EMPTY = """dev proc sys run/lock home mnt media opt srv root tmp etc/apt/apt.conf.d etc/ld.so.conf.d etc/ssl/certs
+    usr/src usr/local/bin usr/local/sbin usr/local/lib usr/local/share usr/local/include var/tmp var/log/apt
+    var/lib/apt/lists/partial var/cache/apt/archives/partial var/cache/debconf
+    logs/agent logs/verifier logs/artifacts"""
+# A list of what may be copied, since the rest of /etc can hold anything.
+_PUBLIC = """etc/alternatives etc/apt etc/dpkg etc/debconf.conf etc/debian_version etc/os-release etc/lsb-release
+    etc/ssl/certs etc/ssl/openssl.cnf etc/ca-certificates* etc/pki/ca-trust etc/pki/tls/certs
+    etc/pki/tls/cert.pem etc/pki/tls/openssl.cnf etc/crypto-policies etc/ld.so.* etc/protocols etc/services
+    etc/mime.types etc/magic etc/fonts etc/terminfo etc/inputrc etc/shells etc/login.defs etc/adduser.conf
+    etc/pam.d etc/python3* etc/perl etc/java-* etc/ucf.conf var/lib/dpkg var/cache/debconf/templates.dat"""
+_PACKAGE_RECORDS = ("/var/lib/dpkg/status", "/var/lib/rpm", "/var/lib/pacman/local", "/lib/apk/db/installed")
+_FIRST_HUMAN_ID, _NOBODY = 1000, 65534
+_SKELETON_DEPTH = 4
+_WRITTEN = {
+    "etc/hostname": f"{HOSTNAME}\n",
+    "etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "etc/ld.so.conf.d/00-local.conf": "/usr/local/lib\n",
+    "etc/apt/apt.conf.d/99-one-user": 'APT::Sandbox::User "root";\n',
+    "etc/pip.conf": f"[global]\ncert = /{CERTIFICATES}\nno-cache-dir = true\nroot-user-action = ignore\n"
+    "disable-pip-version-check = true\n",
+    "usr/sbin/policy-rc.d": "#!/bin/sh\nexit 101\n",  # installing a package starts no service
+}
+
+
+def host_name() -> str:
+    try:
+        return platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        return platform.system()
+
+
+async def host_image() -> Image:
+    records = [os.stat(path).st_mtime_ns for path in _PACKAGE_RECORDS if os.path.exists(path)]
+    key = "host-" + digest(host_name(), platform.machine(), os.geteuid(), records)[:16]
+    await cached(key, lambda entry: in_thread(_write, entry))
+    return Image((key,))
+
+
+def _write(entry: Path) -> None:
+    root = entry / FILES
+    for name in (*system_folders(), *_EMPTY.split()):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    for name, target in {**system_links(), "var/run": "/run", "var/lock": "/run/lock"}.items():
+        (root / name).symlink_to(target)
+    for pattern in _PUBLIC.split():
+        for path in Path("/").glob(pattern):
+            _copy_public(path, root / path.relative_to("/"))
+    _copy_certificates(root / CERTIFICATES)
+    for name, text in {**_WRITTEN, **_system_accounts()}.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text)
+        (root / name).chmod(0o755 if text.startswith("#!") else 0o644)
+    for folder, _, _ in os.walk(root):
+        os.chmod(folder, 0o1777 if folder.endswith("/tmp") else 0o755)
+    for name in system_folders():
+        _copy_folders(f"/{name}", entry / SKELETON / name, _SKELETON_DEPTH if os.geteuid() else 0)
+
+
+def _copy_public(source: Path, target: Path) -> None:
+    mode = source.lstat().st_mode
+    if not mode & stat.S_IROTH or source.name.startswith("auth.conf"):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if stat.S_ISDIR(mode):
+        target.mkdir(exist_ok=True)
+        for inner in source.iterdir():
+            _copy_public(inner, target / inner.name)
+    elif stat.S_ISREG(mode) and source.is_relative_to("/etc/apt"):
+        # The address of a mirror or a proxy can hold a password.
+        target.write_bytes(re.sub(rb"(https?://)[^/\s@]+@", rb"\1", source.read_bytes()))
+        target.chmod(0o644)
+    elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _copy_certificates(target: Path) -> None:
+    """Whatever the host trusts, such as a company's own authority."""
+    if bundle := ssl.get_default_verify_paths().cafile:
+        target.unlink(missing_ok=True)
+        shutil.copyfile(bundle, target)
+        target.chmod(0o644)
+
+
+def _system_accounts() -> dict[str, str]:
+    """Packages expect the system's accounts. People's accounts stay out."""
+
+    def rows(file: str) -> list[list[str]]:
+        fields = (line.split(":") for line in Path(file).read_text(errors="replace").splitlines())
+        numbered = (row for row in fields if len(row) > 3 and row[2].isdigit())
+        return [row for row in numbered if int(row[2]) < _FIRST_HUMAN_ID or int(row[2]) == _NOBODY]
+
+    users = (":".join([row[0], "x", *row[2:]]) + "\n" for row in rows("/etc/passwd"))
+    groups = (f"{row[0]}:x:{row[2]}:\n" for row in rows("/etc/group"))
+    return {"etc/passwd": "".join(users), "etc/group": "".join(groups)}
+
+
+def _copy_folders(source: str, target: Path, depth: int) -> None:
+    """An overlay takes a folder's owner from its top layer, so these let an ordinary user add files."""
+    target.mkdir(parents=True)
+    target.chmod(0o755)
+    if depth and source not in ("/usr/local", "/usr/src") and os.access(source, os.R_OK | os.X_OK):
+        for inner in list(os.scandir(source)):
+            if inner.is_dir(follow_symlinks=False):
+                _copy_folders(inner.path, target / inner.name, depth - 1)

@@ -1,0 +1,95 @@
+"""The tmpfs that takes all of a sandbox's writes, seen from the host.
+
+The host holds it open, so it outlives the sandbox. It is touched only before the first command and after
+the last process, when nothing can swap a folder for a link.
+"""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from shaketable.sandbox.guest.rootfs import ROOT_WRITES, SHARED_MEMORY, SYSTEM_WRITES
+from shaketable.sandbox.launch import system_folders
+from shaketable.sandbox.pack import Packer
+from shaketable.sandbox.unpack import DELETED, Stamp, Unpacker, stamp
+
+LONGEST_PATH = 3750  # bytes: what the kernel allows, less our prefix and one more name
+
+
+class Store:
+    def __init__(self, fd: int) -> None:
+        self._top = f"/proc/self/fd/{fd}"
+        self._mounted = (*system_folders(), "dev")
+        self._original: dict[str, Stamp] = {}
+        self.original_links: dict[str, str] = {}
+
+    def _locate(self, name: str) -> str:
+        writes = SYSTEM_WRITES if name.partition("/")[0] in self._mounted else ROOT_WRITES
+        return f"{self._top}/{writes}/{name}"
+
+    def fill(self, workspace: Path | None, snapshot: Path | None) -> None:
+        """Copy the workspace in, because an overlay can't rename a lower layer's folders."""
+        mount_points = (*self._mounted, SHARED_MEMORY)
+        for name in ("", *mount_points):
+            os.makedirs(self._locate(name))
+            os.chmod(self._locate(name), 0o1777 if name == SHARED_MEMORY else 0o755)
+        unpacker = Unpacker(self._locate, mount_points)
+        for name in unpacker.unpack(workspace) if workspace else ():
+            status = os.lstat(self._locate(name))
+            self._original[name] = stamp(status)
+            if stat.S_ISLNK(status.st_mode):
+                self.original_links[f"/{name}"] = os.readlink(self._locate(name))
+        if snapshot:
+            unpacker.unpack(snapshot)
+        unpacker.finish()
+
+    def save(self, archive: Path) -> list[str]:
+        """Write what differs from the image, and return the names that could not be kept."""
+        left_out = []
+        space = os.statvfs(self._top)
+        room_for_holes = space.f_bfree * space.f_frsize
+        present, folders = set(), {""}
+        with open(archive, "wb") as file:
+            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as target:
+                packer = Packer(target)
+                for name, path, status in self._walk():
+                    holes = status.st_size - status.st_blocks * 512 if stat.S_ISREG(status.st_mode) else 0
+                    if len(os.fsencode(name)) > LONGEST_PATH or holes > room_for_holes:
+                        left_out.append(name)
+                        continue
+                    room_for_holes -= max(holes, 0)
+                    present.add(name)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.add(name)
+                    elif self._original.get(name) == stamp(status):
+                        continue
+                    packer.add(path, name, status, as_written=True)
+                for name in self._original:
+                    if name not in present and name.rpartition("/")[0] in folders:
+                        gone = tarfile.TarInfo(name)
+                        gone.pax_headers = {DELETED: "1"}
+                        target.addfile(gone)
+            file.flush()
+            os.fsync(file.fileno())
+        return left_out
+
+    def _walk(self) -> Iterator[tuple[str, str, os.stat_result]]:
+        for writes in (ROOT_WRITES, SYSTEM_WRITES):
+            top = f"{self._top}/{writes}"
+            os.chmod(top, 0o700)
+            waiting = sorted(os.listdir(top), reverse=True)
+            while waiting:
+                name = waiting.pop()
+                path = f"{top}/{name}"
+                status = os.lstat(path)
+                folder = stat.S_ISDIR(status.st_mode)
+                # An ordinary user owns these files, but can't read what the agent made unreadable.
+                needed = 0o500 if folder else 0o400 if stat.S_ISREG(status.st_mode) else 0
+                locked = status.st_mode & needed != needed
+                if locked:
+                    os.chmod(path, stat.S_IMODE(status.st_mode) | needed)
+                yield name, path, status
+                if folder and len(os.fsencode(name)) <= LONGEST_PATH:
+                    waiting += sorted((f"{name}/{inner}" for inner in os.listdir(path)), reverse=True)

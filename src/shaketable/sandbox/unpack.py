@@ -1,0 +1,101 @@
+"""Unpack archives that may have come out of a sandbox.
+
+`tarfile`'s own filters either refuse links to absolute paths, which tasks need, or follow them. Here a
+member goes only into a folder that this same unpacking made, so no link is ever followed.
+"""
+
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from shaketable.core.errors import SandboxError
+
+DELETED = "SHAKETABLE.deleted"  # a header on a member that the image has and the agent removed
+XATTR = "SCHILY.xattr."
+
+Stamp = tuple[int, int, int]
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    """Changes whenever the file does: no program can set a change time."""
+    return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
+
+
+class Unpacker:
+    """`locate` gives the host path of a member's name; `folders` are the names that exist already."""
+
+    def __init__(self, locate: Callable[[str], str], folders: Iterable[str] = ()) -> None:
+        self._locate = locate
+        self._folders: dict[str, tarfile.TarInfo | None] = dict.fromkeys(("", *folders))
+        self._files: set[str] = set()
+
+    def unpack(self, archive: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[str]:
+        try:
+            with tarfile.open(archive) as source:
+                return [self._add(source, member) for member in source if wanted(member.name)]
+        except (tarfile.TarError, EOFError) as error:
+            raise SandboxError(f"{archive} is damaged: {error}") from None
+
+    def finish(self) -> None:
+        """Folders get their modes last, since a read-only one would refuse its own files."""
+        for name, member in reversed(self._folders.items()):
+            if member:
+                _set_attributes(self._locate(name), member)
+
+    def _add(self, source: tarfile.TarFile, member: tarfile.TarInfo) -> str:
+        name = member.name
+        parent, _, last = name.rpartition("/")
+        if parent not in self._folders or last in ("", ".", "..") or name.startswith("/"):
+            raise tarfile.TarError(f"{name!r} is outside the archive's own folders")
+        path = self._locate(name)
+        deleted = DELETED in member.pax_headers
+        if deleted or not (member.isdir() and name in self._folders):
+            self._remove(name, path)
+        if deleted:
+            return name
+        if member.isdir():
+            if name not in self._folders:
+                os.mkdir(path, 0o700)
+            self._folders[name] = member
+            return name
+        if member.issym():
+            os.symlink(member.linkname, path)
+        elif member.islnk():
+            if member.linkname not in self._files:
+                raise tarfile.TarError(f"{name!r} is a hard link to no file of the archive")
+            os.link(self._locate(member.linkname), path)
+            self._files.add(name)
+            return name
+        elif member.isreg() and (content := source.extractfile(member)):
+            with open(path, "xb") as file:
+                shutil.copyfileobj(content, file)
+            self._files.add(name)
+        else:
+            # Device 0, 0 is an overlay's whiteout. No other device is ever made.
+            os.mknod(path, stat.S_IFIFO if member.isfifo() else stat.S_IFCHR)
+        _set_attributes(path, member)
+        return name
+
+    def _remove(self, name: str, path: str) -> None:
+        if name in self._folders:
+            shutil.rmtree(path)
+            below = f"{name}/"
+            self._folders = {n: m for n, m in self._folders.items() if not f"{n}/".startswith(below)}
+            self._files = {file for file in self._files if not file.startswith(below)}
+        elif os.path.lexists(path):
+            os.unlink(path)
+            self._files.discard(name)
+
+
+def _set_attributes(path: str, member: tarfile.TarInfo) -> None:
+    if os.geteuid() == 0:
+        os.lchown(path, member.uid, member.gid)
+    if not member.issym():
+        for key, value in member.pax_headers.items():
+            if key.startswith(f"{XATTR}user."):
+                os.setxattr(path, key.removeprefix(XATTR), value.encode(errors="surrogateescape"))
+        os.chmod(path, member.mode)
+    os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
