@@ -7,7 +7,6 @@ from typing import Protocol
 from shaketable.core.base import Json
 from shaketable.core.events import Emit
 from shaketable.core.model import Model, Reply
-from shaketable.core.outcome import Outcome
 from shaketable.core.sandbox import Sandbox
 from shaketable.core.settings import Settings
 
@@ -15,11 +14,9 @@ from shaketable.core.settings import Settings
 class Line(Protocol):
     """One agent's way to its model, through the gateway."""
 
-    model: Model
+    async def complete(self, body: Json) -> Reply: ...
 
-    async def complete(self, request: Json) -> Reply: ...
-
-    def hang_up(self, request: Json) -> None:
+    def hang_up(self, body: Json) -> None:
         """Show the gateway the tool results that the model will not be sent."""
 
 
@@ -29,6 +26,7 @@ class Seat:
 
     index: int
     settings: Settings
+    model: Model | None
     line: Line | None
     emit: Emit
 
@@ -44,4 +42,5 @@ class Assignment:
 
 
 class Agent(Protocol):
-    async def work(self, assignment: Assignment) -> Outcome: ...
+    async def work(self, assignment: Assignment) -> None:
+        """Return when done, or raise `Ended` with another outcome."""

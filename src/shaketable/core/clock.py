@@ -21,6 +21,11 @@ class Clock:
         finally:
             self._timeout = None
 
+    def give_back(self, seconds: float) -> None:
+        timeout = self._timeout
+        if self._pauses and timeout and not timeout.expired() and (deadline := timeout.when()) is not None:
+            timeout.reschedule(deadline + seconds)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         timeout = self._timeout

@@ -10,7 +10,7 @@ from shaketable.core.base import Frozen, Json
 from shaketable.core.model import Stop, Usage
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan
-from shaketable.core.sandbox import ImageFacts, KillReason, Limits
+from shaketable.core.sandbox import Completed, ImageFacts, KillReason, Limits
 
 RECORD_VERSION = 1
 
@@ -177,6 +177,17 @@ class CommandRan(Event):
     killed_for: KillReason | None
     seconds: float
     output: str | None  # null where a tool_returned holds it
+
+    @classmethod
+    def of(cls, agent: int, command: str, done: Completed, *, with_output: bool) -> "CommandRan":
+        return cls(
+            agent=agent,
+            command=command,
+            exit_code=done.exit_code,
+            killed_for=done.killed_for,
+            seconds=done.seconds,
+            output=done.output if with_output else None,
+        )
 
 
 class AgentEnded(Event):

@@ -23,7 +23,6 @@ class Fault:
     """One fault on one call. A kind overrides what it changes, and takes any chance from `draws`."""
 
     kind: ClassVar[str]
-    default_weight: ClassVar[float] = 1
 
     draws: Draws
 

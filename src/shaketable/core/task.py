@@ -31,6 +31,7 @@ class Recipe:
     env: dict[str, str]
     workdir: str
     timeout_sec: float
+    skipped: tuple[str, ...] = ()  # instructions that were accepted and do nothing
 
 
 @dataclass(frozen=True)

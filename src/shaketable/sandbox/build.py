@@ -23,7 +23,10 @@ from shaketable.support.threads import in_thread
 
 # Run inside, where a link in the destination means what the task meant by it.
 _COPY = """set -e -o pipefail
-if [ -n "$2" ] && [ ! -d "$1" ]; then mkdir -p "$(dirname "$1")"; exec cp -aT --remove-destination "/mnt/$2" "$1"; fi
+if [ -n "$2" ] && [ ! -d "$1" ]; then
+  mkdir -p "$(dirname "$1")"
+  exec cp -aT --remove-destination "/mnt/$2" "$1"
+fi
 mkdir -p "$1"
 tar -C /mnt --format=posix -c . | tar -C "$1" -xp --keep-directory-symlink --no-overwrite-dir
 """

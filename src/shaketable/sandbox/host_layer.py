@@ -15,13 +15,13 @@ from shaketable.sandbox.launch import HOSTNAME, system_folders, system_links
 from shaketable.support.threads import in_thread
 
 CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
-_EMPTY = """dev proc sys run/lock home mnt media opt srv root tmp etc/apt/apt.conf.d etc/ld.so.conf.d etc/ssl/certs
+_EMPTY = """dev proc sys run/lock home mnt media opt srv root tmp etc/apt/apt.conf.d etc/ld.so.conf.d
     usr/src usr/local/bin usr/local/sbin usr/local/lib usr/local/share usr/local/include var/tmp var/log/apt
     var/lib/apt/lists/partial var/cache/apt/archives/partial var/cache/debconf
-    logs/agent logs/verifier logs/artifacts"""
+    etc/ssl/certs logs/agent logs/verifier logs/artifacts"""
 # A list of what may be copied, since the rest of /etc can hold anything.
-_PUBLIC = """etc/alternatives etc/apt etc/dpkg etc/debconf.conf etc/debian_version etc/os-release etc/lsb-release
-    etc/ssl/certs etc/ssl/openssl.cnf etc/ca-certificates* etc/pki/ca-trust etc/pki/tls/certs
+_PUBLIC = """etc/alternatives etc/apt etc/dpkg etc/debconf.conf etc/debian_version etc/os-release
+    etc/lsb-release etc/ssl/certs etc/ssl/openssl.cnf etc/ca-certificates* etc/pki/ca-trust etc/pki/tls/certs
     etc/pki/tls/cert.pem etc/pki/tls/openssl.cnf etc/crypto-policies etc/ld.so.* etc/protocols etc/services
     etc/mime.types etc/magic etc/fonts etc/terminfo etc/inputrc etc/shells etc/login.defs etc/adduser.conf
     etc/pam.d etc/python3* etc/perl etc/java-* etc/ucf.conf var/lib/dpkg var/cache/debconf/templates.dat"""

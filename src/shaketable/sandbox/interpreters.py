@@ -14,8 +14,8 @@ from shaketable.core.errors import SandboxError
 from shaketable.sandbox.cache import cache_root
 
 _DESCRIBE = """import json, os, platform, sys, sysconfig
-print(json.dumps([os.path.realpath(p) for p in (sys.executable, sys.base_prefix, sysconfig.get_path("stdlib"))]
-                 + [platform.python_version()]))"""
+paths = sys.executable, sys.base_prefix, sysconfig.get_path("stdlib")
+print(json.dumps([*map(os.path.realpath, paths), platform.python_version()]))"""
 _DOWNLOAD_SEC = 120
 
 

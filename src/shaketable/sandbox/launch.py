@@ -58,7 +58,7 @@ class Bubblewrap:
         try:
             process = subprocess.Popen(
                 [program, "--info-fd", str(info_end), *identity, *_arguments(guest, network)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=(info_end, resume_end) if wide else (info_end,),

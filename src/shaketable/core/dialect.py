@@ -1,0 +1,55 @@
+"""What agents and the gateway ask of a provider's API, so that neither knows any one of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from shaketable.core.base import Json
+from shaketable.core.model import Model, Reply, ToolCall
+from shaketable.core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Json
+
+
+class Dialect(Protocol):
+    """An item is one entry of a request's history. No method changes the items that it is given."""
+
+    path: str
+    history_key: str
+
+    def headers(self, key: str | None) -> dict[str, str]: ...
+
+    def request(
+        self, model: Model, settings: Settings, system: str, history: list[Json], tools: Sequence[Tool]
+    ) -> Json: ...
+
+    def user_item(self, text: str) -> Json: ...
+
+    def result_items(self, results: Sequence[tuple[str, str]]) -> list[Json]:
+        """From each call's id and its result."""
+
+    def parse(self, body: Json) -> Reply:
+        """Raises ValueError for a body that holds no reply."""
+
+    def text(self, items: Sequence[Json]) -> str: ...
+
+    def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]: ...
+
+    def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
+        """`change` takes a call's id and its result."""
+
+
+def calls_in(dialect: Dialect, items: Sequence[Json]) -> list[ToolCall]:
+    calls = []
+
+    def keep(call: ToolCall) -> ToolCall:
+        calls.append(call)
+        return call
+
+    dialect.map_calls(items, keep)
+    return calls

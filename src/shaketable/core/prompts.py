@@ -1,0 +1,19 @@
+"""Prompt variables: `{{ NAME }}` in an instruction or a system prompt."""
+
+import re
+from collections.abc import Mapping
+
+from pydantic import JsonValue
+
+from shaketable.core.plan import level_text
+
+_PLACEHOLDER = re.compile(r"\{\{ *(?:vars\.)?([\w-]+) *\}\}")
+
+
+def placeholders(text: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(text))
+
+
+def fill_in(text: str, variables: Mapping[str, JsonValue]) -> str:
+    """Other names stay as they are, since a task may well be about templates."""
+    return _PLACEHOLDER.sub(lambda found: level_text(variables.get(found[1], found[0])), text)

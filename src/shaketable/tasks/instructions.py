@@ -1,0 +1,97 @@
+"""The syntax of a Dockerfile: instructions, here-documents, quoting and variables."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shaketable.core.errors import ShaketableError
+from shaketable.support.userfile import read_text
+
+_QUOTED_OR_HEREDOC = re.compile(
+    r"""(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2|"(?:\\.|[^"\\])*+"|'[^']*+'"""
+)
+_PIECE = re.compile(
+    r"""\\(?P<escaped>.)|\$\{(?P<braced>(?:[^{}]|\{[^{}]*+\})*+)\}|\$(?P<name>[A-Za-z_]\w*)|(?P<plain>.)""",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    where: str
+    name: str
+    text: str
+    heredoc: str = ""  # the lines that follow, with their closing words
+
+    def refuse(self, problem: str) -> ShaketableError:
+        return ShaketableError(f"{self.where}: {problem}")
+
+    def words(
+        self, variables: Mapping[str, str], text: str | None = None, *, split: bool = True
+    ) -> list[str]:
+        """Remove quotes and fill in variables, as Docker does for everything but RUN."""
+        words: list[list[str]] = [[]]
+        quote = ""
+        text = self.text if text is None else text
+        position = 0
+        while position < len(text):
+            piece = _PIECE.match(text, position)
+            assert piece
+            character = text[position]
+            position = position + 1 if quote == "'" else piece.end()
+            if character == quote or (not quote and character in "'\""):
+                quote = "" if quote else character
+                words[-1].append("")
+            elif quote == "'":
+                words[-1].append(character)
+            elif piece["escaped"]:
+                words[-1].append(piece[0] if quote and piece["escaped"] not in '"$\\' else piece["escaped"])
+            elif piece["plain"] is None:
+                words[-1].append(self._variable(piece["name"] or piece["braced"], variables))
+            elif split and not quote and character.isspace():
+                words.append([])
+            else:
+                words[-1].append(character)
+        if quote:
+            raise self.refuse(f"a {quote} quote is never closed.")
+        return ["".join(word) for word in words if word or not split]
+
+    def _variable(self, reference: str, variables: Mapping[str, str]) -> str:
+        found = re.fullmatch(r"(\w+)(?:(:?)([-+])(.*))?", reference or "", re.DOTALL)
+        if not found:
+            raise self.refuse(f"the substitution ${{{reference}}} is not supported.")
+        name, colon, operator, other = found.groups()
+        is_set = bool(variables.get(name)) if colon else name in variables
+        if (operator == "-" and not is_set) or (operator == "+" and is_set):
+            return self.words(variables, other, split=False)[0]
+        return "" if operator == "+" else variables.get(name, "")
+
+
+def read_instructions(dockerfile: Path) -> Iterator[Instruction]:
+    lines = enumerate(read_text(dockerfile).split("\n"), start=1)
+    for number, line in lines:
+        where = f"{dockerfile}, line {number}"
+        if re.match(r"(?i)#\s*escape\s*=\s*`", line):
+            raise ShaketableError(f"{where}: the escape directive is not supported.")
+        if _is_blank(line):
+            continue
+        parts = [line]
+        while parts[-1].rstrip().endswith("\\"):
+            parts[-1] = parts[-1].rstrip()[:-1]
+            parts.append(next((more for _, more in lines if not _is_blank(more)), ""))
+        name, text, *_ = *"".join(parts).strip().split(maxsplit=1), "", ""
+        heredoc = []
+        for found in _QUOTED_OR_HEREDOC.finditer(text) if name.upper() in ("RUN", "COPY", "ADD") else ():
+            while found[3]:
+                _, more = next(lines, (0, None))
+                if more is None:
+                    raise ShaketableError(f"{where}: the here-document {found[3]} is never closed.")
+                heredoc.append(more)
+                if (more.lstrip("\t") if found[1] else more) == found[3]:
+                    break
+        yield Instruction(where, name.upper(), text, "\n".join(heredoc))
+
+
+def _is_blank(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")

@@ -1,0 +1,116 @@
+"""`task.toml`, as Harbor's schemas 1.0 to 1.4 define it."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from shaketable.core.base import Frozen, Json
+from shaketable.core.settings import MAX_SECONDS
+
+Network = Literal["public", "no-network", "allowlist"]
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+_MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
+
+
+def _megabytes(size: object) -> int:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])I?B?", str(size).strip().upper())
+    if not found:
+        raise ValueError('should be a size such as "2G" or "512M"')
+    return int(float(found[1]) * _MEGABYTES[found[2]])
+
+
+Size = Annotated[int, BeforeValidator(_megabytes), Field(ge=1)]
+
+
+class AgentTable(Frozen):
+    timeout_sec: Seconds | None = None
+    user: str | int | None = None
+    network_mode: Network | None = None
+    allowed_hosts: list[str] | None = None
+
+
+class VerifierTable(AgentTable):
+    timeout_sec: Seconds = 600
+    env: dict[str, str] = {}
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: Json | None = None
+    collect: list[Any] = []
+
+
+class EnvironmentTable(Frozen):
+    build_timeout_sec: Seconds = 600
+    docker_image: str | None = None
+    os: str = "linux"
+    cpus: float | None = None
+    memory_mb: int | None = Field(None, ge=1)
+    storage_mb: int | None = Field(None, ge=1)
+    memory: Size | None = None
+    storage: Size | None = None
+    gpus: int | None = None
+    gpu_types: list[str] | None = None
+    tpu: Any = None
+    network_mode: Network | None = None
+    allowed_hosts: list[str] | None = None
+    allow_internet: bool | None = None
+    mcp_servers: list[Any] = []
+    env: dict[str, str] = {}
+    skills_dir: str | None = None
+    healthcheck: Json | None = None
+    workdir: str | None = Field(None, pattern="^/")
+
+
+class SolutionTable(Frozen):
+    env: dict[str, str] = {}
+
+
+class OurTable(Frozen):
+    seed_arg: str | None = None
+
+
+class MetadataTable(Frozen):
+    model_config = ConfigDict(extra="allow")
+
+    shaketable: OurTable = OurTable()
+
+
+class TaskFile(Frozen):
+    schema_version: str | float | None = None
+    version: str | float | None = None
+    task: Json | None = None
+    source: str | None = None
+    metadata: MetadataTable = MetadataTable()
+    agent: AgentTable = AgentTable()
+    verifier: VerifierTable = VerifierTable()
+    environment: EnvironmentTable = EnvironmentTable()
+    solution: SolutionTable = SolutionTable()
+    steps: list[Any] | None = None
+    multi_step_reward_strategy: str | None = None
+    artifacts: list[Any] = []
+
+    def has_network(self, phase: AgentTable) -> bool:
+        baseline = "no-network" if self.environment.allow_internet is False else "public"
+        return (phase.network_mode or self.environment.network_mode or baseline) == "public"
+
+    def unsupported(self) -> Iterator[str]:
+        """Each feature that would change the result if it were skipped."""
+        environment, verifier = self.environment, self.verifier
+        features = {
+            "steps (a multi-step task)": self.steps,
+            "environment.gpus": environment.gpus,
+            "environment.tpu": environment.tpu,
+            "environment.mcp_servers": environment.mcp_servers,
+            "environment.skills_dir": environment.skills_dir,
+            "environment.healthcheck": environment.healthcheck,
+            f'environment.os = "{environment.os}"': environment.os.lower() != "linux",
+            'verifier.environment_mode = "separate"': verifier.environment_mode == "separate",
+            "verifier.environment": verifier.environment is not None,
+            "verifier.collect": verifier.collect,
+            "agent.user (other than root)": self.agent.user not in (None, "root", "0", 0),
+            "verifier.user (other than root)": verifier.user not in (None, "root", "0", 0),
+        }
+        yield from (name for name, used in features.items() if used)
+        for name, table in (("environment", environment), ("agent", self.agent), ("verifier", verifier)):
+            if table.network_mode == "allowlist" or table.allowed_hosts:
+                yield f'{name}.network_mode = "allowlist"'

@@ -1,0 +1,31 @@
+"""The host's variables, of which a task gets only those that the experiment allows."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from shaketable.core.errors import ShaketableError
+
+_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+_FOR_DOWNLOADS = re.compile(r"(?i)(https?|all|no)_proxy|(pip|uv|npm_config)_\w+")
+
+
+def fill(templates: Mapping[str, str], allowed: Sequence[str], where: str) -> dict[str, str]:
+    """Fill each `${NAME}` and `${NAME:-default}`. `where` names the table, for messages."""
+    filled = dict(templates)
+    for key, value in templates.items():
+        if found := _TEMPLATE.fullmatch(value):
+            name, default = found.groups()
+            chosen = os.environ.get(name, default) if name in allowed else default
+            if chosen is None:
+                mend = "It is not set." if name in allowed else f'Add allow_env = ["{name}"] to [settings].'
+                raise ShaketableError(f"{where}.{key} needs this machine's variable {name}. {mend}")
+            filled[key] = chosen
+    return filled
+
+
+def for_downloads(allowed: Sequence[str]) -> dict[str, str]:
+    """Proxies and package mirrors, which builds and verifiers need without naming them."""
+    return {
+        name: os.environ[name] for name in allowed if name in os.environ and _FOR_DOWNLOADS.fullmatch(name)
+    }
