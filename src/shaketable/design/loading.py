@@ -1,0 +1,95 @@
+"""Read an experiment file, and find every mistake before anything runs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from shaketable.core.experiment import Builtins, Experiment
+from shaketable.core.plan import Plan
+from shaketable.core.prompts import placeholders
+from shaketable.core.task import Task
+from shaketable.design.conditions import Cell, expand
+from shaketable.design.contrasts import contrasts
+from shaketable.design.levels import flatten
+from shaketable.design.models import models_in_use
+from shaketable.design.profiles import profiles_in_use
+from shaketable.design.schema import MAX_TRIALS, ExperimentFile
+from shaketable.design.task_list import named_tasks
+from shaketable.support.userfile import Mistake, read_toml, validate
+
+
+def load_experiment(file: Path, builtins: Builtins) -> Experiment:
+    written = validate(ExperimentFile, read_toml(file), file)
+    cells = expand(written, file)
+    profiles = profiles_in_use(cells, written.profiles, file)
+    models = models_in_use(cells, written.models, builtins, file)
+    tasks = named_tasks(written.tasks, builtins, file)
+    plan = Plan(
+        name=written.name or file.stem,
+        seed=written.seed,
+        repeats=written.repeats,
+        tasks={name: task.hash for name, task in tasks.items()},
+        conditions=[cell.condition for cell in cells],
+        contrasts=contrasts(cells, written.contrasts, file),
+        profiles=profiles,
+        models=models,
+    )
+    if plan.trial_count > MAX_TRIALS:
+        raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
+    _check_solutions(cells, tasks, file)
+    notices = [*_variable_notices(cells, tasks, file), *_setting_notices(written, cells, plan, tasks)]
+    notices += _task_notices(tasks)
+    return Experiment(file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)))
+
+
+def _check_solutions(cells: list[Cell], tasks: dict[str, Task], file: Path) -> None:
+    oracle = next((cell for cell in cells if cell.condition.settings.agent == "oracle"), None)
+    unsolved = [name for name, task in tasks.items() if not all(e.solution for e in task.episodes)]
+    if oracle and unsolved:
+        raise Mistake(
+            file, oracle.key_of("agent"), f"oracle needs solution/solve.sh, which {unsolved[0]} lacks."
+        )
+
+
+def _variable_notices(cells: list[Cell], tasks: dict[str, Task], file: Path) -> Iterator[str]:
+    in_tasks = {name for t in tasks.values() for e in t.episodes for name in placeholders(e.instruction)}
+    declared = {name for cell in cells for name in cell.condition.settings.vars}
+    used = set()
+    for cell in cells:
+        settings = cell.condition.settings
+        wanted = declared & (in_tasks | placeholders(settings.agent_args.system_prompt or ""))
+        if unset := wanted - set(settings.vars):
+            problem = f"is in a prompt, but has no value in '{cell.condition.name}'."
+            raise Mistake(file, f"settings.vars.{min(unset)}", problem)
+        used |= wanted
+    for name in sorted(declared - used):
+        yield f"vars.{name} changes nothing: no instruction or system prompt holds {{{{ {name} }}}}."
+
+
+def _setting_notices(
+    written: ExperimentFile, cells: list[Cell], plan: Plan, tasks: dict[str, Task]
+) -> Iterator[str]:
+    fixed = flatten(written.settings.model_dump(exclude_unset=True))
+    for name in flatten(written.factors):
+        if name in fixed:
+            yield f"factors.{name} takes the place of settings.{name}."
+    offline = [name for name, task in tasks.items() if not task.agent_network]
+    for cell in cells:
+        settings = cell.condition.settings
+        if plan.profiles[settings.faults].rate and not settings.calls_a_model:
+            yield f"The {settings.agent} agent calls no model, so no fault can reach it."
+        if settings.grading == "live" and not settings.network:
+            yield "With live grading the verifier shares the agent's sandbox, so it has no network either."
+        if settings.network and offline:
+            yield f"{_listing(offline)}: the task forbids the network, so the agent has none."
+
+
+def _task_notices(tasks: dict[str, Task]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for task in tasks.values():
+        for notice in task.notices:
+            names.setdefault(notice, []).append(task.name)
+    return [f"{_listing(affected)}: {notice}." for notice, affected in names.items()]
+
+
+def _listing(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

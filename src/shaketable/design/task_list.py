@@ -1,0 +1,48 @@
+"""The tasks that an experiment file names."""
+
+from pathlib import Path
+
+from shaketable.core.experiment import Builtins
+from shaketable.core.task import Task
+from shaketable.support.spelling import suggest
+from shaketable.support.userfile import Mistake
+from shaketable.tasks.loading import load_tasks
+
+_LONGEST_NAME = 150  # bytes, since it becomes part of file names
+
+
+def named_tasks(entries: list[str], builtins: Builtins, file: Path) -> dict[str, Task]:
+    tasks: dict[str, Task] = {}
+    for number, entry in enumerate(entries, start=1):
+        key = f"tasks[{number}]"
+        try:
+            found = load_tasks(_folder(entry, builtins, file, key))
+        except (OSError, ValueError, RuntimeError) as error:
+            raise Mistake(file, key, f"{entry!r:.200} can't be read: {error}") from None
+        for task in found:
+            if task.name in tasks:
+                where = f"{tasks[task.name].folder} and {task.folder}"
+                raise Mistake(file, key, f"a task named '{task.name}' comes twice: {where}.")
+            if not task.name.isprintable() or len(task.name.encode()) > _LONGEST_NAME:
+                raise Mistake(file, key, f"a task's name should be at most {_LONGEST_NAME} printable bytes.")
+            tasks[task.name] = task
+    return tasks
+
+
+def _folder(entry: str, builtins: Builtins, file: Path, key: str) -> Path:
+    folder = file.parent / Path(entry.replace("\\", "/")).expanduser()
+    if entry in builtins.tasks:
+        if folder.is_dir():
+            problem = (
+                f"'{entry}' is both a built-in task and a folder here. Write './{entry}' for the folder."
+            )
+            raise Mistake(file, key, problem)
+        return builtins.tasks[entry]
+    if folder.name == "task.toml" and folder.is_file():
+        return folder.parent
+    if not entry.strip() or not folder.is_dir():
+        prefix = entry.rstrip("/").removesuffix(folder.name)
+        nearby = [prefix + path.name for path in folder.parent.glob("*") if path.is_dir()]
+        hint = suggest(entry, [*builtins.tasks, *nearby])
+        raise Mistake(file, key, f"'{entry}' is no built-in task, and no folder from this file's. {hint}")
+    return folder

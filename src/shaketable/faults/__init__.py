@@ -1,0 +1,1 @@
+"""When faults fire, and what each kind does."""

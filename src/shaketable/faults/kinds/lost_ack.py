@@ -1,0 +1,11 @@
+from shaketable.core.fault import Fault, ToolResult
+from shaketable.faults.transient import transient_failure
+
+
+class LostAck(Fault):
+    """The call runs, but reports the same failure as one that didn't."""
+
+    kind = "lost_ack"
+
+    def result(self, true: ToolResult) -> ToolResult:
+        return transient_failure(self.draws)

@@ -1,0 +1,18 @@
+from shaketable.core.fault import Fault, ToolResult
+
+_LEAST_KEPT, _MOST_KEPT = 0.2, 0.8
+
+
+class Truncate(Fault):
+    """The call runs, and its output is cut with no sign of it."""
+
+    kind = "truncate"
+
+    def result(self, true: ToolResult) -> ToolResult:
+        text = true.output.rstrip()
+        if not text:
+            return true
+        share = _LEAST_KEPT + (_MOST_KEPT - _LEAST_KEPT) * self.draws.uniform("share")
+        kept = text[: int(len(text) * share)]
+        # Half a line would give the cut away.
+        return ToolResult(kept[: kept.rfind("\n") + 1] or kept, true.exit_code)
