@@ -1,0 +1,1 @@
+"""Every model call passes here, through stages that each do one thing."""

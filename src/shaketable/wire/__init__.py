@@ -1,0 +1,1 @@
+"""What providers and agents say to each other."""
