@@ -209,12 +209,12 @@ class Graded(Event):
     type: Literal["graded"] = "graded"
     episode: int
     live: bool
-    score: float | None
-    scores: dict[str, float]
-    error: str | None
-    output: str
-    removed_links: list[str]
-    seconds: float
+    score: float | None = None
+    scores: dict[str, float] = {}
+    error: str | None = None
+    output: str = ""
+    removed_links: list[str] = []
+    seconds: float = 0
 
 
 AttemptEvent = Annotated[

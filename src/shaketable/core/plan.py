@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from pydantic import JsonValue
@@ -71,6 +72,10 @@ class Plan(Frozen):
     def hash(self) -> str:
         # Defaults stay out, so that a setting added later leaves every earlier hash as it was.
         return digest(self.model_dump(mode="json", exclude_defaults=True))
+
+    @cached_property
+    def by_id(self) -> dict[str, Condition]:
+        return {condition.id: condition for condition in self.conditions}
 
     @property
     def trial_count(self) -> int:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from shaketable.core.model import Model, Reply, Script
+from shaketable.core.secrets import redact
 from shaketable.gateway.stage import Request
 from shaketable.wire import untrusted
 from shaketable.wire.dialects import DIALECTS
@@ -19,7 +20,6 @@ from shaketable.wire.failures import Cause, ProviderError, cause_of, error_insid
 
 MAX_REPLY_BYTES = 32 << 20
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
-_SHORTEST_KEY = 8  # anything shorter is a dummy, and hiding it would garble ordinary words
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -86,7 +86,7 @@ class HttpProvider:
         return content.decode(errors="replace")
 
     def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key and len(self._key) >= _SHORTEST_KEY else text
+        return redact(text, [self._key or ""])
 
     def _error(self, status: int, text: str, retry_after: float | None = None) -> ProviderError:
         cause = cause_of(status, text)

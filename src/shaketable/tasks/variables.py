@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from shaketable.core.errors import ShaketableError
 
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+_SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|credential")
 _FOR_DOWNLOADS = re.compile(r"(?i)(https?|all|no)_proxy|(pip|uv|npm_config)_\w+")
 
 
@@ -22,6 +23,12 @@ def fill(templates: Mapping[str, str], allowed: Sequence[str], where: str) -> di
                 raise ShaketableError(f"{where}.{key} needs this machine's variable {name}. {mend}")
             filled[key] = chosen
     return filled
+
+
+def secret_values(allowed: Sequence[str]) -> list[str]:
+    """What must stay out of the record, should a script print it."""
+    values = ((name, os.environ.get(name, "")) for name in allowed)
+    return [value for name, value in values if _SECRET_NAME.search(name) or re.search(r"://[^/]+@", value)]
 
 
 def for_downloads(allowed: Sequence[str]) -> dict[str, str]:

@@ -1,0 +1,15 @@
+"""Keeping keys out of text."""
+
+import json
+from collections.abc import Iterable
+
+_SHORTEST = 8  # anything shorter is a dummy, and hiding it would garble ordinary words
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST:
+            in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+            for spelling in (in_json.replace("/", "\\/"), in_json, secret):
+                text = text.replace(spelling, "[redacted]")
+    return text

@@ -1,0 +1,1 @@
+"""The append-only record, which is the truth about a run."""

@@ -1,0 +1,97 @@
+"""Read a run folder back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from shaketable.core import events
+from shaketable.core.errors import ShaketableError
+from shaketable.core.events import AttemptEnded, AttemptEvent, AttemptStarted, RunEvent, RunStarted
+from shaketable.core.outcome import Outcome
+from shaketable.core.plan import Plan
+from shaketable.core.sandbox import ImageFacts
+from shaketable.record.layout import RunFolder
+from shaketable.record.log import read_log
+from shaketable.record.tally import Counter
+
+_RUN_EVENTS: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)
+_ATTEMPT_EVENTS: TypeAdapter[AttemptEvent] = TypeAdapter(AttemptEvent)
+
+AttemptKey = tuple[str, int]
+
+
+@dataclass
+class Record:
+    folder: RunFolder
+    sittings: list[RunStarted] = field(default_factory=list)
+    images: dict[str, ImageFacts] = field(default_factory=dict)  # by task
+    ended: dict[AttemptKey, AttemptEnded] = field(default_factory=dict)
+    cut_short: dict[AttemptKey, AttemptStarted] = field(default_factory=dict)
+    stopped: str | None = None  # why the last sitting stopped early
+
+    @property
+    def plan(self) -> Plan:
+        return self.sittings[-1].plan
+
+    def transcript(self, trial: str, attempt: int) -> Iterator[AttemptEvent]:
+        file = self.folder.transcript(trial, attempt)
+        return read_log(file, _ATTEMPT_EVENTS) if file.exists() else iter(())
+
+    def as_interrupted(self, started: AttemptStarted) -> AttemptEnded:
+        transcript = list(self.transcript(started.trial, started.attempt))
+        at = transcript[-1].at if transcript else started.at
+        return AttemptEnded(
+            **started.model_dump(exclude={"type", "at"}),
+            at=at,
+            outcome=Outcome.INTERRUPTED,
+            detail="the run stopped before this attempt had ended",
+            score=None,
+            scores={},
+            seconds=at - started.at,
+            tally=Counter(transcript).tally(),
+        )
+
+    def attempts(self) -> list[AttemptEnded]:
+        """Every attempt that ever started, in an order that no timing changes."""
+        every = [*self.ended.values(), *map(self.as_interrupted, self.cut_short.values())]
+        place = {condition.id: number for number, condition in enumerate(self.plan.conditions)}
+        return sorted(every, key=lambda one: (one.task, one.repeat, place[one.condition_id], one.attempt))
+
+
+def read_so_far(folder: RunFolder) -> Record:
+    record = Record(folder)
+    for event in read_log(folder.log, _RUN_EVENTS) if folder.log.exists() else ():
+        match event:
+            case RunStarted():
+                record.sittings.append(event)
+                record.stopped = None
+            case events.ImageReady():
+                record.images[event.task] = event.image
+            case AttemptStarted():
+                _check_identity(record, event)
+                record.cut_short[event.trial, event.attempt] = event
+            case AttemptEnded():
+                _check_identity(record, event)
+                record.cut_short.pop((event.trial, event.attempt), None)
+                record.ended[event.trial, event.attempt] = event
+            case events.RunStopped():
+                record.stopped = event.reason
+    return record
+
+
+def _check_identity(record: Record, event: AttemptStarted | AttemptEnded) -> None:
+    """A trial's id becomes a file name, and the folder may be someone else's."""
+    known = record.sittings and event.task in record.plan.tasks and event.condition_id in record.plan.by_id
+    if not known or "/" in event.trial or "\0" in event.trial:
+        raise ShaketableError(f"{record.folder.log}: the trial {event.trial!r} is not in the run's plan.")
+
+
+def read_record(path: Path) -> Record:
+    record = read_so_far(RunFolder(path))
+    if not record.sittings:
+        inner = sorted(str(log.parents[1]) for log in path.glob("*/record/run.jsonl"))
+        hint = f" These are: {', '.join(inner[:10])}." if inner else " `shaketable run` makes one."
+        raise ShaketableError(f"{path}: is not a run folder.{hint}")
+    return record

@@ -1,0 +1,45 @@
+"""The one writer of a run folder."""
+
+import fcntl
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from shaketable.core.errors import ShaketableError
+from shaketable.core.events import AttemptEvent
+from shaketable.record.layout import RunFolder
+from shaketable.record.log import Log
+from shaketable.record.tally import Counter
+
+_DERIVED = ("trials.jsonl", "summary.json", "report")
+
+
+@contextmanager
+def claim(folder: RunFolder) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies, so none is ever stale."""
+    if not folder.record.is_dir() and (taken := [name for name in _DERIVED if (folder.path / name).exists()]):
+        raise ShaketableError(f"{folder.path}: holds a {taken[0]} of no run of ours. Choose another --out.")
+    folder.record.mkdir(parents=True, exist_ok=True)
+    with open(folder.record / "lock", "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ShaketableError(f"{folder.path}: another process is writing this run folder.") from None
+        yield
+
+
+class Transcript:
+    def __init__(self, log: Log, counter: Counter) -> None:
+        self.log = log
+        self.counter = counter
+
+    def emit(self, event: AttemptEvent) -> None:
+        self.log.append(event)
+        self.counter.add(event)
+
+
+@contextmanager
+def open_transcript(
+    folder: RunFolder, trial: str, attempt: int, secrets: Sequence[str], earlier: Sequence[AttemptEvent]
+) -> Iterator[Transcript]:
+    with closing(Log(folder.transcript(trial, attempt), secrets)) as log:
+        yield Transcript(log, Counter(earlier))

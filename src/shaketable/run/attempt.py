@@ -1,0 +1,118 @@
+"""One attempt at a trial: a team works through each episode, and each episode is graded."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shaketable.core.agent import Assignment
+from shaketable.core.events import AgentEnded, AttemptEvent, Emit, EpisodeStarted, Graded, WorkFrozen
+from shaketable.core.outcome import Outcome, worst
+from shaketable.core.plan import Trial
+from shaketable.core.prompts import fill_in
+from shaketable.grading.verifier import Verifier
+from shaketable.record.layout import RunFolder
+from shaketable.run.staging import Stage
+from shaketable.run.team import Team
+
+DEFAULT_TIMEOUT_SEC = 3600
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    detail: str
+    score: float | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    trial: Trial
+    number: int
+    stage: Stage
+    folder: RunFolder
+    emit: Emit
+
+    async def play(self, team: Team) -> Result:
+        endings: list[AgentEnded] = []
+        grades = []
+        for episode in range(1, len(self.stage.task.episodes) + 1):
+            ended, graded = await self._play_episode(team, episode)
+            endings += ended
+            grades.append(graded or await self._grade(episode))
+        return _result(endings, grades)
+
+    async def finish_grading(self, earlier: Sequence[AttemptEvent]) -> Result:
+        """For an attempt whose work was saved before the run stopped: see `work_is_saved`."""
+        known = {event.episode: event for event in earlier if isinstance(event, Graded)}
+        grades = []
+        for episode in range(1, len(self.stage.task.episodes) + 1):
+            graded = known.get(episode)
+            grades.append(
+                graded if graded and (graded.live or not graded.error) else await self._grade(episode)
+            )
+        return _result([event for event in earlier if isinstance(event, AgentEnded)], grades)
+
+    async def _play_episode(self, team: Team, number: int) -> tuple[list[AgentEnded], Graded | None]:
+        stage, settings = self.stage, self.trial.condition.settings
+        episode = stage.task.episodes[number - 1]
+        started = EpisodeStarted(
+            episode=number,
+            instruction=fill_in(episode.instruction, settings.vars),
+            image=stage.image.key,
+            limits=stage.limits,
+            network=settings.network and stage.task.agent_network,
+            timeout_sec=settings.timeout_sec or episode.agent_timeout_sec or DEFAULT_TIMEOUT_SEC,
+        )
+        self.emit(started)
+        before, after = self._snapshot(number - 1) if number > 1 else None, self._snapshot(number)
+        after.parent.mkdir(exist_ok=True)
+        async with stage.environment.start(network=started.network, snapshot=before) as sandbox:
+            assignment = Assignment(started.instruction, sandbox, stage.solution(number), stage.solution_env)
+            endings = await team.work(assignment, started.timeout_sec)
+            graded = await self._verifier(number).grade_live(sandbox) if settings.grading == "live" else None
+            saved = await sandbox.freeze(after)
+            self.emit(
+                WorkFrozen(
+                    episode=number, snapshot=after.name, lag_sec=saved.lag_sec, left_out=saved.left_out
+                )
+            )
+        return endings, graded
+
+    async def _grade(self, episode: int) -> Graded:
+        return await self._verifier(episode).grade_snapshot(self.stage.environment, self._snapshot(episode))
+
+    def _snapshot(self, episode: int) -> Path:
+        return self.folder.snapshot(self.trial.id, self.number, episode)
+
+    def _verifier(self, episode: int) -> Verifier:
+        return Verifier(
+            episode=episode,
+            tests=self.stage.tests(episode),
+            timeout_sec=self.stage.task.episodes[episode - 1].verifier_timeout_sec,
+            env=self.stage.verifier_env,
+            network=self.stage.task.verifier_network,
+            primary_score=self.trial.condition.settings.primary_score,
+            emit=self.emit,
+        )
+
+
+def work_is_saved(transcript: Sequence[AttemptEvent], episodes: int) -> bool:
+    """Then the agent has had its try, and only grading is left."""
+    return any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript)
+
+
+def _result(endings: list[AgentEnded], grades: list[Graded]) -> Result:
+    """Scores are means over the episodes."""
+    if error := next((graded.error for graded in grades if graded.error), None):
+        return Result(Outcome.VERIFIER_ERROR, error)
+    outcome = worst(ended.outcome for ended in endings)
+    known = [graded.score for graded in grades if graded.score is not None]
+    names = [name for name in grades[0].scores if all(name in graded.scores for graded in grades)]
+    return Result(
+        outcome,
+        next(ended.detail for ended in endings if ended.outcome is outcome),
+        statistics.mean(known) if len(known) == len(grades) else None,
+        {name: statistics.mean(graded.scores[name] for graded in grades) for name in names},
+    )

@@ -1,0 +1,102 @@
+"""Get each task ready on this machine: its image, its scripts and its variables."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shaketable.core.errors import ShaketableError
+from shaketable.core.hashing import digest
+from shaketable.core.plan import Trial
+from shaketable.core.sandbox import Environment, ImageFacts, Limits
+from shaketable.core.task import Recipe, Task
+from shaketable.run.progress import Progress
+from shaketable.sandbox.bubblewrap import BubblewrapEnvironment
+from shaketable.sandbox.build import Built, build
+from shaketable.sandbox.cache import cached
+from shaketable.sandbox.hiding import hidden_paths
+from shaketable.sandbox.limits import trial_limits
+from shaketable.sandbox.pack import pack_scripts
+from shaketable.support.threads import in_thread
+from shaketable.tasks import variables
+from shaketable.tasks.dockerfile import recipe_for
+from shaketable.tasks.loading import load_task
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Everything of a task's that one trial needs."""
+
+    task: Task
+    environment: Environment
+    image: ImageFacts
+    limits: Limits
+    scripts: Path
+    verifier_env: dict[str, str]
+    solution_env: dict[str, str]
+
+    def tests(self, episode: int) -> Path:
+        return self.scripts / f"tests.{episode}.tar"
+
+    def solution(self, episode: int) -> Path | None:
+        return self.scripts / f"solution.{episode}.tar" if self.task.episodes[episode - 1].solution else None
+
+
+class Stagehand:
+    def __init__(self, tasks: dict[str, Task], private: Sequence[Path], progress: Progress) -> None:
+        self._tasks = tasks
+        self._hidden = hidden_paths([*private, *(task.folder for task in tasks.values())])
+        self._progress = progress
+        self._latest: dict[str, tuple[int, Recipe, Built, Path]] = {}
+
+    async def stage(self, trial: Trial) -> Stage:
+        task, settings = self._tasks[trial.block.task], trial.condition.settings
+        allowed, file = settings.allow_env, task.folder / "task.toml"
+        env = variables.fill(task.env, allowed, f"{file}: environment.env")
+        verifier_env = variables.fill(task.verifier_env, allowed, f"{file}: verifier.env")
+        solution_env = task.solution_env if settings.agent == "oracle" else {}
+        solution_env = variables.fill(solution_env, allowed, f"{file}: solution.env")
+        downloads = variables.for_downloads(allowed)
+        recipe, built, scripts = await self._built(task, trial.block.seed if task.seed_arg else 0, downloads)
+        limits = trial_limits(task, settings.team_size)
+        env = (downloads if settings.network and task.agent_network else {}) | recipe.env | env
+        return Stage(
+            task=task,
+            environment=BubblewrapEnvironment(built.image, limits, self._hidden, env, recipe.workdir),
+            image=built.facts,
+            limits=limits,
+            scripts=scripts,
+            verifier_env={name: value for name, value in downloads.items() if name not in env} | verifier_env,
+            solution_env=solution_env,
+        )
+
+    async def _built(self, task: Task, seed: int, downloads: dict[str, str]) -> tuple[Recipe, Built, Path]:
+        latest = self._latest.get(task.name)
+        if latest is None or latest[0] != seed:
+            recipe = recipe_for(task, seed)
+
+            def before_building() -> None:
+                _check_unchanged(task)
+                if latest is None:
+                    self._progress.notice(f"Building {task.name}.")
+
+            built = await build(recipe, self._hidden, downloads, before_building)
+            scripts = await cached(f"scripts-{digest(task.hash)[:24]}", _packer(task))
+            self._latest[task.name] = latest = seed, recipe, built, scripts
+        return latest[1:]
+
+
+def _packer(task: Task) -> Callable[[Path], Awaitable[None]]:
+    def pack(entry: Path) -> None:
+        for number, episode in enumerate(task.episodes, start=1):
+            pack_scripts(episode.tests, entry / f"tests.{number}.tar", "test.sh")
+            if episode.solution:
+                pack_scripts(episode.solution, entry / f"solution.{number}.tar", "solve.sh")
+        _check_unchanged(task)
+
+    return lambda entry: in_thread(pack, entry)
+
+
+def _check_unchanged(task: Task) -> None:
+    """The cache is keyed by what the plan saw, so it must never take anything else."""
+    if load_task(task.folder).hash != task.hash:
+        raise ShaketableError(f"{task.folder}: has changed since the run started.")

@@ -1,0 +1,64 @@
+"""A trial's agents, at work side by side."""
+
+import asyncio
+from dataclasses import dataclass
+
+from shaketable.agents.registry import AGENTS
+from shaketable.core.agent import Agent, Assignment, Seat
+from shaketable.core.clock import Clock
+from shaketable.core.errors import Ended, SandboxError
+from shaketable.core.events import AgentEnded, Emit
+from shaketable.core.outcome import Outcome
+from shaketable.core.plan import Plan, Trial
+from shaketable.faults.schedule import Schedule
+from shaketable.gateway.gateway import Gateway
+
+
+@dataclass(frozen=True)
+class _Member:
+    seat: Seat
+    agent: Agent
+    clock: Clock
+
+
+class Team:
+    def __init__(self, plan: Plan, trial: Trial, gateway: Gateway, emit: Emit) -> None:
+        settings, model = trial.condition.settings, plan.model_of(trial.condition)
+        self._members = []
+        for index in range(settings.team_size):
+            clock = Clock(pauses=settings.team_size == 1)
+            block = trial.block
+            schedule = Schedule(plan.profiles[settings.faults], plan.seed, block.task, block.repeat, index)
+            line = gateway.line(model, schedule, clock, emit) if model else None
+            seat = Seat(index, settings, model, line, emit)
+            self._members.append(_Member(seat, AGENTS[settings.agent](seat), clock))
+
+    async def work(self, assignment: Assignment, timeout_sec: float) -> list[AgentEnded]:
+        """Raises `Ended` when something other than an agent ends the work, and stops the rest first."""
+        deadline = asyncio.get_running_loop().time() + timeout_sec
+        try:
+            async with asyncio.TaskGroup() as group:
+                working = [
+                    group.create_task(_work(m, assignment, deadline, timeout_sec)) for m in self._members
+                ]
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return [member.result() for member in working]
+
+
+async def _work(member: _Member, assignment: Assignment, deadline: float, timeout_sec: float) -> AgentEnded:
+    ending = Ended(Outcome.COMPLETED, "")
+    try:
+        async with member.clock.running(deadline):
+            await member.agent.work(assignment)
+    except TimeoutError:
+        ending = Ended(Outcome.TIMEOUT, f"ran past its {timeout_sec:g} s")
+    except SandboxError as error:
+        ending = Ended(Outcome.INFRASTRUCTURE_ERROR, str(error))
+    except Ended as early:
+        ending = early
+    ended = AgentEnded(agent=member.seat.index, outcome=ending.outcome, detail=str(ending))
+    member.seat.emit(ended)
+    if not ending.outcome.final:
+        raise ending
+    return ended
