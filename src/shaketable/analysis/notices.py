@@ -1,0 +1,71 @@
+"""What a reader must know before trusting the numbers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from shaketable.analysis.results import ConditionSummary, TrialRow
+from shaketable.core.outcome import Outcome
+from shaketable.record.reading import Record
+
+
+def notices(record: Record, conditions: list[ConditionSummary], rows: list[TrialRow]) -> Iterator[str]:
+    counted = [row for row in rows if row.counted]
+    if any(condition.scripted for condition in conditions):
+        yield "Scripted: a scripted model follows fixed rules. Its results say nothing of any real model."
+    if untried := record.plan.trial_count - len(counted):
+        yield f"{untried:,} of {record.plan.trial_count:,} trials have not been started."
+    yield from _missing_data(counted)
+    for condition in conditions:
+        if condition.chance_of_no_faults is not None:
+            yield _no_faults(condition, condition.chance_of_no_faults)
+    yield from _silent_models(record, counted)
+    if cut := sum(row.replies_cut for row in counted):
+        yield f"Replies cut at the output limit: {cut:,}."
+    yield from _stand_ins(record)
+    yield from record.sittings[-1].notices
+
+
+def _missing_data(counted: list[TrialRow]) -> Iterator[str]:
+    for outcome in Outcome:
+        if not outcome.graded and (missing := [row for row in counted if row.outcome is outcome]):
+            yield (
+                f"{len(missing):,} of {len(counted):,} trials ended in {outcome}. They are missing data, "
+                f"not zeros. The first: {missing[0].detail:.400}"
+            )
+    if unchosen := [row for row in counted if row.outcome.graded and row.score is None]:
+        yield (
+            f"{len(unchosen):,} of {len(counted):,} trials have several rewards "
+            f"({', '.join(unchosen[0].scores):.200}) and so no one score. Name it with primary_score."
+        )
+
+
+def _no_faults(condition: ConditionSummary, chance: float) -> str:
+    start = f"{condition.name}: no faults were delivered, so this tells nothing about faults."
+    if not condition.eligible_calls:
+        return f"{start} With no eligible call, that was certain."
+    likely = f"{chance:.0%}" if 0.01 <= chance < 0.995 else "over 99%" if chance > 0.5 else "under 1%"
+    idle = (
+        f" {condition.faults_scheduled:,} fired, but changed nothing." if condition.faults_scheduled else ""
+    )
+    return (
+        f"{start} The chance of none firing in {condition.eligible_calls:,} eligible calls is {likely}.{idle}"
+    )
+
+
+def _silent_models(record: Record, counted: list[TrialRow]) -> Iterator[str]:
+    plan = record.plan
+    calls: dict[str, int] = defaultdict(int)
+    for row in counted:
+        if row.model_calls and (name := plan.by_id[row.condition_id].settings.model):
+            calls[name] += row.tool_calls
+    for name, count in calls.items():
+        if not count and plan.models[name].tool_calls == "native":
+            yield f'The model {name} called no tool. If it can\'t, put tool_calls = "text" in its table.'
+
+
+def _stand_ins(record: Record) -> Iterator[str]:
+    replaced: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for image in record.images.values():
+        replaced[image.stand_in, image.python].add(image.base_image)
+    for (host, python), images in sorted(replaced.items()):
+        yield f"The host, {host} with Python {python}, stood in for FROM {', '.join(sorted(images))}."

@@ -1,0 +1,1 @@
+"""The offline report. It shows what analysis found, and computes nothing."""

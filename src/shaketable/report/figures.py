@@ -1,0 +1,69 @@
+"""How numbers are written, in the terminal and on pages alike."""
+
+import re
+
+from shaketable.analysis.results import ContrastSummary, Estimate, Measures, Summary
+
+NO_DATA = "-"
+_SHOWN_K = 5
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal or reorder a line."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return NO_DATA
+    # Only a true 0 or 1 is written as one.
+    if 0 < share < 0.005 or 0.995 <= share < 1:
+        return "<1%" if share < 0.5 else ">99%"
+    return f"{share:.0%}"
+
+
+def rate(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return NO_DATA
+    return f"{percent(estimate.value)} ({percent(estimate.low)[:-1]}-{percent(estimate.high)[:-1]})"
+
+
+def number(estimate: Estimate | None, style: str = ".3g", scale: int = 1) -> str:
+    if estimate is None:
+        return NO_DATA
+    value = f"{estimate.value * scale:{style}}"
+    if estimate.low is None or estimate.high is None:
+        return value
+    return f"{value} ({estimate.low * scale:{style}} to {estimate.high * scale:{style}})"
+
+
+def difference(contrast: ContrastSummary) -> str:
+    if contrast.metric == "pass_rate":
+        return number(contrast.difference, "+.0f", 100)
+    return number(contrast.difference, "+.3g")
+
+
+def metric(contrast: ContrastSummary) -> str:
+    return "pass rate, points" if contrast.metric == "pass_rate" else "mean score"
+
+
+def p_value(p: float | None) -> str:
+    return NO_DATA if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd == 0 or usd >= 0.1 else f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
+
+
+def outcomes(measures: Measures) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in measures.outcomes.items()) or NO_DATA
+
+
+def shown_k(summary: Summary) -> int:
+    """One k for a whole table: the largest, up to five, that every scored condition has."""
+    return min([_SHOWN_K, *(max(c.pass_hat_k) for c in summary.conditions if c.pass_hat_k)])
+
+
+def has_partial_scores(summary: Summary) -> bool:
+    return any(condition.mean_score != condition.pass_rate for condition in summary.conditions)

@@ -1,0 +1,71 @@
+"""Write the pages: one for the run, one for each condition, and one for each attempt."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from shaketable.analysis.results import Summary, TrialRow
+from shaketable.core.errors import ShaketableError
+from shaketable.core.hashing import digest
+from shaketable.record.reading import Record
+from shaketable.report import figures
+from shaketable.report.chart import MOST_CONDITIONS, pass_rate_chart
+from shaketable.report.transcript import arrange
+from shaketable.support.derived import write_derived
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_OUR_MARK = b'name="generator" content="Shaketable"'
+
+
+def write_site(record: Record, rows: list[TrialRow], summary: Summary, out: Path) -> Path:
+    index = out / "index.html"
+    if index.exists() and _OUR_MARK not in index.read_bytes():
+        raise ShaketableError(f"{index}: is not a report of ours. Choose another --out.")
+    pages = _templates()
+    pages.globals.update(
+        summary=summary, record=record, by_id={c.condition_id: c for c in summary.conditions}
+    )
+
+    def write(file: str, template: str, **values: object) -> None:
+        write_derived(
+            out / file, pages.get_template(template).generate(root="../" * file.count("/"), **values)
+        )
+
+    write_derived(out / "style.css", [(_TEMPLATES / "style.css").read_text()])
+    write_derived(out / "pass-rate.svg", [pass_rate_chart(summary)])
+    write("index.html", "index.html", charted=MOST_CONDITIONS)
+    by_condition = defaultdict(list)
+    for row in rows:
+        by_condition[row.condition_id].append(row)
+        entries = arrange(record.transcript(row.trial, row.attempt))
+        write(_attempt_page(row), "attempt.html", row=row, entries=entries)
+    for condition in summary.conditions:
+        own = by_condition[condition.condition_id]
+        write(_condition_page(condition.condition_id), "condition.html", condition=condition, rows=own)
+    return index
+
+
+def _attempt_page(row: TrialRow) -> str:
+    return f"trials/{digest(row.trial)[:16]}-{row.attempt}.html"
+
+
+def _condition_page(condition_id: str) -> str:
+    return f"conditions/{digest(condition_id)[:16]}.html"
+
+
+def _templates() -> jinja2.Environment:
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else figures.printable(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    pages.globals.update(figures=figures, attempt_page=_attempt_page, condition_page=_condition_page)
+    pages.filters["pretty"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False)
+    return pages
