@@ -1,0 +1,42 @@
+"""Controlled experiments on AI agents. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shaketable.analysis.results import Summary
+    from shaketable.api import (
+        analyze_run,
+        check_machine,
+        init_study,
+        plan_experiment,
+        run_demo,
+        run_experiment,
+        run_experiment_async,
+        write_report,
+    )
+    from shaketable.core.errors import ShaketableError
+
+__all__ = [
+    "ShaketableError",
+    "Summary",
+    "analyze_run",
+    "check_machine",
+    "init_study",
+    "plan_experiment",
+    "run_demo",
+    "run_experiment",
+    "run_experiment_async",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Loading the engine takes longer than `--help` may.
+    if name not in __all__:
+        raise AttributeError(f"module 'shaketable' has no attribute {name!r}")
+    return getattr(import_module("shaketable.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,6 +16,10 @@ class RunFolder:
     def log(self) -> Path:
         return self.record / "run.jsonl"
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report"
+
     def transcript(self, trial: str, attempt: int) -> Path:
         return self.record / "attempts" / f"{trial}.{attempt}.jsonl"
 

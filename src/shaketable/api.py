@@ -1,0 +1,116 @@
+"""The jobs of the command line, as functions."""
+
+import asyncio
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from shaketable.analysis.files import write_results
+from shaketable.analysis.results import Summary
+from shaketable.analysis.rows import trial_rows
+from shaketable.analysis.summary import summarise
+from shaketable.core.errors import ShaketableError
+from shaketable.core.experiment import Experiment
+from shaketable.design.loading import load_experiment
+from shaketable.design.preview import Preview, preview
+from shaketable.record.layout import RunFolder
+from shaketable.record.reading import read_record
+from shaketable.record.writing import claim
+from shaketable.report.site import write_site
+from shaketable.run.progress import Progress
+from shaketable.run.runner import default_jobs, run_plan
+from shaketable.sandbox.diagnosis import Check, diagnose
+from shaketable.studies.catalogue import DEFAULT_STUDY, builtins, find_study
+
+PathLike = str | os.PathLike[str]
+MAX_JOBS = 1000
+
+
+def plan_experiment(file: PathLike) -> Preview:
+    """Check an experiment file, and say what it would run. Spends nothing."""
+    return preview(load(file))
+
+
+def run_experiment(file: PathLike, out: PathLike | None = None, *, jobs: int | None = None) -> Summary:
+    """Run into `out` (by default `runs/NAME`), or resume there. See `Summary.complete`."""
+    return asyncio.run(run_experiment_async(file, out, jobs=jobs))
+
+
+async def run_experiment_async(
+    file: PathLike, out: PathLike | None = None, *, jobs: int | None = None
+) -> Summary:
+    """`run_experiment`, for notebooks and other code with an event loop of its own."""
+    experiment = load(file)
+    return await carry_out(experiment, Path(out or default_out(experiment)), jobs, Progress())
+
+
+def run_demo(study: str = DEFAULT_STUDY, out: PathLike | None = None) -> Summary:
+    """Run a study's free, scripted experiment."""
+    return run_experiment(find_study(study).experiment, out or demo_out(study))
+
+
+def analyze_run(run: PathLike) -> Summary:
+    """Estimates from a run folder's record. Writes nothing."""
+    record = read_record(Path(run))
+    return summarise(record, trial_rows(record))
+
+
+def write_report(run: PathLike, out: PathLike | None = None) -> Path:
+    """Write the report into `out` (by default `RUN/report`), and return its first page."""
+    record = read_record(Path(run))
+    rows = trial_rows(record)
+    return write_site(record, rows, summarise(record, rows), Path(out or record.folder.report))
+
+
+def init_study(study: str, folder: PathLike | None = None) -> Path:
+    """Copy a study into `folder` (by default its name), and return its experiment file."""
+    found = find_study(study)
+    target = Path(folder or study.lower())
+    for entry in found.template.iterdir():
+        if os.path.lexists(target / entry.name):
+            raise ShaketableError(f"{target / entry.name}: is there already. Choose another folder.")
+    shutil.copytree(found.template, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    return target / found.experiment.name
+
+
+def check_machine() -> list[Check]:
+    """What this machine can run, and the mend for what it can't."""
+    return asyncio.run(diagnose())
+
+
+def load(file: PathLike) -> Experiment:
+    path = Path(file)
+    return load_experiment(path / "experiment.toml" if path.is_dir() else path, builtins())
+
+
+def default_out(experiment: Experiment) -> Path:
+    return Path("runs", re.sub(r"[^\w.-]+", "-", experiment.plan.name).strip(".-")[:60] or "run")
+
+
+def demo_out(study: str) -> Path:
+    return Path("runs", f"demo-{study.lower()}")
+
+
+async def carry_out(experiment: Experiment, out: Path, jobs: int | None, progress: Progress) -> Summary:
+    if jobs is not None and not 1 <= jobs <= MAX_JOBS:
+        raise ShaketableError(f"jobs should be from 1 to {MAX_JOBS:,}, not {jobs}.")
+    folder = RunFolder(out.absolute())
+    with claim(folder):
+        try:
+            await run_plan(experiment, folder, jobs or default_jobs(), progress)
+        except (asyncio.CancelledError, OSError):
+            with suppress(ShaketableError, OSError):
+                _derive(folder)
+            raise
+        return _derive(folder)
+
+
+def _derive(folder: RunFolder) -> Summary:
+    record = read_record(folder.path)
+    rows = trial_rows(record)
+    summary = summarise(record, rows)
+    write_results(folder, rows, summary)
+    write_site(record, rows, summary, folder.report)
+    return summary

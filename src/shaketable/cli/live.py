@@ -1,0 +1,67 @@
+"""Progress while a run is under way: one line that is redrawn, or plain lines for a log."""
+
+import datetime
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from shaketable.cli.terminal import say
+from shaketable.core.events import AttemptEnded
+from shaketable.report.figures import dollars
+from shaketable.run.progress import Progress
+
+_LOG_EVERY_SEC = 15
+
+
+class LiveProgress(Progress):
+    def __init__(self, console: Console, *, scripted: bool) -> None:
+        self._console = console
+        self._label = "scripted trials" if scripted else "trials"
+        self._trials = self._finished = self._ended_here = self._missing = 0
+        self._spent_usd = 0.0
+        self._began = self._logged = self._last_end = time.monotonic()
+        self._live = Live(self, console=console, transient=True)
+
+    def notice(self, text: str) -> None:
+        say(self._console, text)
+
+    def started(self, trials: int, finished: int, spent_usd: float) -> None:
+        self._trials, self._finished, self._spent_usd = trials, finished, spent_usd
+        self._began = time.monotonic()
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            say(self._console, self._line())
+
+    def attempt_ended(self, ended: AttemptEnded) -> None:
+        self._finished += 1
+        self._ended_here += 1
+        self._missing += not ended.outcome.graded
+        self._spent_usd += ended.tally.cost_usd
+        self._last_end = time.monotonic()
+        due = self._last_end - self._logged > _LOG_EVERY_SEC or self._finished == self._trials
+        if due and not self._console.is_terminal:
+            self._logged = self._last_end
+            say(self._console, self._line())
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def __rich__(self) -> Text:
+        return Text(self._line())
+
+    def _line(self) -> str:
+        parts = [f"{self._finished:,}/{self._trials:,} {self._label}"]
+        if self._missing:
+            parts.append(f"{self._missing:,} not graded")
+        parts += [f"{dollars(self._spent_usd)} spent", f"{_clock(time.monotonic() - self._began)} so far"]
+        if self._ended_here:
+            pace = (self._last_end - self._began) / self._ended_here
+            parts.append(f"about {_clock(pace * (self._trials - self._finished))} left")
+        return ", ".join(parts)
+
+
+def _clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))

@@ -1,0 +1,151 @@
+"""The commands. Each imports what it needs when it is called, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shaketable.cli.status import BAD_INPUT, CHECK_FAILED, STOPPED
+from shaketable.core.errors import ShaketableError
+
+app = typer.Typer(
+    help="Run controlled experiments on AI agents. Start with: shaketable demo",
+    epilog="Exit status: 0 done; 1 a check failed; 2 bad input; 3 stopped early, and resumable.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.")]
+Run = Annotated[Path, typer.Argument(metavar="PATH", help="A run folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("shaketable"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    return
+
+
+@app.command()
+def demo(
+    study: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="The study to show.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/demo-STUDY.")] = None,
+) -> None:
+    """Run a free, scripted experiment and write its report."""
+    from shaketable import api
+    from shaketable.cli.running import run_and_show
+    from shaketable.studies.catalogue import DEFAULT_STUDY, find_study
+
+    study = study or DEFAULT_STUDY
+    run_and_show(api.load(find_study(study).experiment), out or api.demo_out(study), jobs=None)
+
+
+@app.command()
+def init(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="The study to copy.")],
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="By default the study's name.")
+    ] = None,
+) -> None:
+    """Copy a study to edit."""
+    import shlex
+
+    from shaketable import api
+
+    file = api.init_study(study, folder)
+    print(f"Wrote {file} and its tasks. Edit them, then:\n  shaketable run {shlex.quote(str(file))}")
+
+
+@app.command()
+def plan(file: File, as_json: AsJson = False) -> None:
+    """Show the conditions and the trials; spend nothing."""
+    from shaketable import api
+    from shaketable.cli.tables import show_plan
+
+    preview = api.plan_experiment(file)
+    if as_json:
+        print(preview.model_dump_json(indent=2))
+    else:
+        show_plan(preview)
+
+
+@app.command()
+def run(
+    file: File,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Ask no question before starting.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Trials at a time; by default 2 to 8.")
+    ] = None,
+) -> None:
+    """Run an experiment. The same --out again resumes it."""
+    from shaketable import api
+    from shaketable.cli.running import run_and_show
+
+    experiment = api.load(file)
+    run_and_show(experiment, out or api.default_out(experiment), jobs)
+
+
+@app.command()
+def analyze(path: Run, as_json: AsJson = False) -> None:
+    """Show the estimates of a run."""
+    from shaketable import api
+    from shaketable.cli.tables import show_summary
+
+    summary = api.analyze_run(path)
+    if as_json:
+        print(summary.model_dump_json(indent=2))
+    else:
+        show_summary(summary)
+
+
+@app.command()
+def report(
+    path: Run,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default PATH/report.")] = None,
+) -> None:
+    """Write the offline report of a run."""
+    from shaketable import api
+
+    print(f"Report: {api.write_report(path, out)}")
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine lacks, and how to mend it."""
+    from shaketable import api
+
+    checks = api.check_machine()
+    for check in checks:
+        print(f"{'ok' if check.passed else 'MISSING':8}{check.name}: {check.detail}")
+        if check.mend:
+            print(f"{'':8}To mend it: {check.mend}")
+    if not all(check.passed for check in checks):
+        raise typer.Exit(CHECK_FAILED)
+
+
+def main() -> None:
+    try:
+        app(prog_name="shaketable")
+    except (ShaketableError, OSError) as error:
+        from shaketable.cli.terminal import complain
+
+        complain(error)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(STOPPED)

@@ -1,0 +1,53 @@
+"""`run` and `demo`: carry out an experiment, show how it went, and choose the exit status."""
+
+import asyncio
+import signal
+from contextlib import closing
+from pathlib import Path
+
+import typer
+
+from shaketable import api
+from shaketable.analysis.results import Summary
+from shaketable.cli.live import LiveProgress
+from shaketable.cli.status import STOPPED
+from shaketable.cli.tables import show_summary
+from shaketable.cli.terminal import complain, console, say
+from shaketable.core.experiment import Experiment
+from shaketable.record.layout import RunFolder
+
+_HOW_TO_RESUME = "Run the same command to resume."
+
+
+def run_and_show(experiment: Experiment, out: Path, jobs: int | None) -> None:
+    errors, folder = console(errors=True), RunFolder(out)
+    scripted = any(model.scripted for model in experiment.plan.models.values())
+    try:
+        with closing(LiveProgress(errors, scripted=scripted)) as progress:
+            summary = asyncio.run(_until_signalled(experiment, out, jobs, progress))
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        say(errors, f"Interrupted. {_HOW_TO_RESUME}")
+        raise typer.Exit(STOPPED) from None
+    except OSError as error:
+        if not folder.log.is_file():
+            raise
+        complain(error)
+        say(errors, _HOW_TO_RESUME)
+        raise typer.Exit(STOPPED) from None
+    show_summary(summary)
+    say(console(), f"Report: {folder.report / 'index.html'}")
+    if not summary.complete:
+        left = f"{summary.planned - summary.finished:,} of {summary.planned:,} trials are not finished."
+        say(errors, "\n".join(filter(None, (summary.stopped, f"{left} {_HOW_TO_RESUME}"))))
+        raise typer.Exit(STOPPED)
+
+
+async def _until_signalled(
+    experiment: Experiment, out: Path, jobs: int | None, progress: LiveProgress
+) -> Summary:
+    run = asyncio.create_task(api.carry_out(experiment, out, jobs, progress))
+    # A hang-up that was set to be ignored, as by nohup, stays so.
+    hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
+    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: run.cancelling() or run.cancel())
+    return await run

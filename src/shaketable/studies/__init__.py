@@ -1,0 +1,1 @@
+"""Studies use the core as any user would. Nothing outside this package names one."""

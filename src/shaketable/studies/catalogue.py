@@ -1,0 +1,25 @@
+"""Every study, and what they let experiment files name."""
+
+from shaketable.core.errors import ShaketableError
+from shaketable.core.experiment import Builtins
+from shaketable.studies import robustness
+from shaketable.studies.study import Study
+from shaketable.support.spelling import suggest
+
+STUDIES = {"robustness": robustness.STUDY}
+DEFAULT_STUDY = "robustness"
+
+
+def find_study(name: str) -> Study:
+    if name.lower() not in STUDIES:
+        raise ShaketableError(f"No study is named '{name}'. {suggest(name, STUDIES)}")
+    return STUDIES[name.lower()]
+
+
+def builtins() -> Builtins:
+    studies = STUDIES.values()
+    files = sorted(file for study in studies for file in study.template.glob("tasks/*/task.toml"))
+    return Builtins(
+        tasks={file.parent.name: file.parent for file in files},
+        scripts={name: script for study in studies for name, script in study.scripts.items()},
+    )

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+from kit.server import ModelServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shaketable_home(tmp_path_factory):
+    """One cache for all tests, so that each image is built once and the user's own is never touched."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(os.environ, "SHAKETABLE_HOME", str(home))
+        yield home
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
