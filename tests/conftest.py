@@ -21,3 +21,8 @@ def shaketable_home(tmp_path_factory):
 def server():
     with ModelServer() as running:
         yield running
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("shaketable.gateway.retry_stage.FIRST_BACKOFF_SEC", 0.001)
