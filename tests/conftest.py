@@ -14,6 +14,10 @@ def shaketable_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(os.environ, "SHAKETABLE_HOME", str(home))
+        # No test may reach a real provider, or use a real key.
+        for provider in ("OPENROUTER", "ANTHROPIC", "OPENAI"):
+            patch.delenv(f"{provider}_API_KEY", raising=False)
+            patch.delenv(f"{provider}_BASE_URL", raising=False)
         yield home
 
 

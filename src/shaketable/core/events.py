@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from shaketable.core.base import Frozen, Json
-from shaketable.core.model import Stop, Usage
+from shaketable.core.model import Stop
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan
 from shaketable.core.sandbox import Completed, ImageFacts, KillReason, Limits
+from shaketable.core.usage import Usage
 
 RECORD_VERSION = 1
 

@@ -11,6 +11,7 @@ from shaketable.core.model import Reply
 class Request:
     body: Json
     on_sent: Callable[[], None]  # called when the body leaves for the model, which may be never
+    on_generation: Callable[[str], None] = lambda _: None  # given the provider's id for the call, once known
 
 
 Send = Callable[[Request], Awaitable[Reply]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from shaketable.core.base import Json
+from shaketable.core.usage import Usage
 
 
 class Cause(Enum):
@@ -13,6 +14,7 @@ class Cause(Enum):
     REFUSED = auto()
     BAD_REQUEST = auto()
     MISCONFIGURED = auto()  # every other call would fail too
+    OUT_OF_CREDIT = auto()
 
 
 @dataclass
@@ -21,6 +23,8 @@ class ProviderError(Exception):
     status: int | None
     message: str
     retry_after: float | None = None
+    usage: Usage | None = None  # final usage, where the failed call reported it
+    maybe_billed: bool = True  # false only where the provider surely generated nothing
 
 
 _CONTEXT_FULL = re.compile(

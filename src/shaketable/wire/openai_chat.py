@@ -7,8 +7,9 @@ from pydantic import BaseModel, JsonValue, NonNegativeInt
 
 from shaketable.core.base import Json
 from shaketable.core.dialect import Tool
-from shaketable.core.model import Model, Reply, Stop, ToolCall, Usage
+from shaketable.core.model import Model, Reply, Stop, ToolCall
 from shaketable.core.settings import Settings
+from shaketable.core.usage import Usage
 
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
 

@@ -1,0 +1,1 @@
+"""Named budgets, shared safely by many processes."""
