@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from shaketable.core.plan import level_text
 
-_PLACEHOLDER = re.compile(r"\{\{ *(?:vars\.)?([\w-]+) *\}\}")
+_PLACEHOLDER = re.compile(r"\{\{\s*(?:vars\.)?([\w-]+)\s*\}\}")
 
 
 def placeholders(text: str) -> set[str]:

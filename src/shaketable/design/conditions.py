@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ from shaketable.core.base import Json
 from shaketable.core.hashing import canonical, digest
 from shaketable.core.plan import Condition, Levels, level_text
 from shaketable.core.settings import Settings
-from shaketable.design.levels import flatten, level_of, overlay
-from shaketable.design.schema import MAX_CONDITIONS, ExperimentFile
-from shaketable.support.userfile import Mistake, validate
+from shaketable.design.levels import flatten, in_order, levels_of, overlap, overlay
+from shaketable.design.schema import MAX_CONDITIONS, MAX_SETTINGS_MIB, MAX_VARIED_SETTINGS, ExperimentFile
+from shaketable.support.spelling import nearest
+from shaketable.support.userfile import Mistake, shown, validate
 
 _LONGEST_LABEL = 40
 
@@ -32,30 +34,24 @@ class Cell:
 
 def expand(written: ExperimentFile, file: Path) -> list[Cell]:
     base = written.settings.model_dump(exclude_unset=True)
-    factors = flatten(written.factors)
-    for name, levels in factors.items():
-        if not isinstance(levels, list) or not levels:
-            validate(Settings, overlay({}, {name: levels}), file, "factors")
-            raise Mistake(file, f"factors.{name}", "should be a list of one or more levels, in [brackets].")
-    count = math.prod(map(len, factors.values())) * max(1, len(written.conditions))
-    if count > MAX_CONDITIONS:
-        raise Mistake(file, "factors", f"these make more conditions than the limit of {MAX_CONDITIONS:,}.")
-    for name, levels in factors.items():
-        _check_levels(name, levels, file)
+    _validated(base, file, "settings")
+    factors = _factors(written, file)
     listed = list(_listed(written.conditions, factors, file)) or [("", None, {})]
-    listed_settings = list(dict.fromkeys(name for _, _, levels in listed for name in levels))
+    listed_settings = in_order(name for _, _, levels in listed for name in levels)
+    _check_varied(len(listed_settings) + len(factors), file, "conditions")
+    _check_size(base, factors, [own for _, _, own in listed], file)
     cells: dict[str, Cell] = {}
+    names = set()
     places = itertools.product(*(range(len(levels)) for levels in factors.values()))
     for (key, listed_name, own), crossed in itertools.product(listed, places):
         chosen = {factor: factors[factor][place] for factor, place in zip(factors, crossed, strict=True)}
-        settings = validate(Settings, overlay(overlay(base, own), chosen), file, "settings")
-        levels = {setting: level_of(settings, setting) for setting in (*listed_settings, *factors)}
-        condition = Condition(
-            id=digest(settings.model_dump(mode="json", exclude_defaults=True))[:12],
-            name=_label(listed_name, levels, factors),
-            levels=levels,
-            settings=settings,
-        )
+        settings = validate(Settings, overlay(base, own | chosen), file, "settings")
+        levels = levels_of(settings, (*listed_settings, *factors))
+        identity = digest(settings.model_dump(mode="json", exclude_defaults=True))[:12]
+        name = _label(listed_name, levels, factors)
+        name = f"{name} ({identity[:6]})" if name in names else name
+        names.add(name)
+        condition = Condition(id=identity, name=name, levels=levels, settings=settings)
         if twin := cells.get(condition.id):
             raise Mistake(file, key or "factors", f"has the same settings as '{twin.condition.name}'.")
         keys = {setting: f"{key}.{setting}" for setting in own} | {f: f"factors.{f}" for f in factors}
@@ -63,12 +59,61 @@ def expand(written: ExperimentFile, file: Path) -> list[Cell]:
     return list(cells.values())
 
 
+def _factors(written: ExperimentFile, file: Path) -> Json:
+    flat = flatten(written.factors)
+    factors = {name: flat[name] for name in in_order(flat)}
+    _check_varied(len(factors), file, "factors")
+    for name, levels in factors.items():
+        if not isinstance(levels, list) or not levels or (name == "allow_env" and isinstance(levels[0], str)):
+            if levels != []:
+                _validated({name: levels}, file, "factors")
+            example = ', each a list: [[], ["NAME"]]' if name == "allow_env" else ", in [brackets]"
+            raise Mistake(file, f"factors.{name}", f"should be a list of one or more levels{example}.")
+    count = math.prod(map(len, factors.values())) * max(1, len(written.conditions))
+    if count > MAX_CONDITIONS:
+        raise Mistake(file, "factors", f"these make more conditions than the limit of {MAX_CONDITIONS:,}.")
+    for name, levels in factors.items():
+        _check_levels(name, levels, file)
+    for name, other in itertools.combinations(factors, 2):
+        if overlap(name, other):
+            raise Mistake(file, f"factors.{other}", f"is part of factors.{name}. Keep it in one place.")
+    return factors
+
+
+def _check_varied(count: int, file: Path, key: str) -> None:
+    if count > MAX_VARIED_SETTINGS:
+        raise Mistake(
+            file, key, f"{count:,} settings vary, which is over the limit of {MAX_VARIED_SETTINGS}."
+        )
+
+
+def _check_size(base: Json, factors: Json, listed: list[Levels], file: Path) -> None:
+    choices = [[base], listed, *factors.values()]
+    each = sum(len(canonical(options)) / len(options) for options in choices) + sum(map(len, factors))
+    if each * math.prod(map(len, choices)) > MAX_SETTINGS_MIB * 2**20:
+        problem = f"over all conditions, these are larger than the limit of {MAX_SETTINGS_MIB} MiB."
+        raise Mistake(file, "settings", problem)
+
+
+def _validated(levels: Levels, file: Path, key: str) -> Settings:
+    for name in levels:
+        if name in ExperimentFile.model_fields:
+            problem = "is not a setting. It belongs at the top of the file, above the first [table]."
+            raise Mistake(file, f"{key}.{name}", f"{problem} {nearest(name, Settings.model_fields)}")
+    settings = validate(Settings, overlay({}, levels), file, key)
+    if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in settings.allow_env):
+        raise Mistake(
+            file, f"{key}.allow_env", 'should list names alone, such as ["HF_TOKEN", "HTTP_PROXY"].'
+        )
+    return settings
+
+
 def _check_levels(name: str, levels: list[Json], file: Path) -> None:
     seen = set()
     for level in levels:
-        value = canonical(level_of(validate(Settings, overlay({}, {name: level}), file, "factors"), name))
+        value = canonical(levels_of(_validated({name: level}, file, "factors"), [name]))
         if value in seen:
-            raise Mistake(file, f"factors.{name}", f"the level {level!r:.80} is listed twice.")
+            raise Mistake(file, f"factors.{name}", f"the level {shown(level)} is listed twice.")
         seen.add(value)
 
 
@@ -77,13 +122,13 @@ def _listed(tables: list[Json], factors: Json, file: Path) -> Iterator[tuple[str
     for number, table in enumerate(tables, start=1):
         key, levels = f"conditions[{number}]", flatten(table)
         name = levels.pop("name", None)
-        if name is not None and (not isinstance(name, str) or not name or name in names):
+        if name is not None and (not isinstance(name, str) or not name.strip() or name in names):
             raise Mistake(
-                file, f"{key}.name", f"should be text that names no other condition, not {name!r:.80}."
+                file, f"{key}.name", f"should be text that names no other condition, not {shown(name)}."
             )
         names.add(name)
-        validate(Settings, overlay({}, levels), file, key)
-        if both := next((setting for setting in levels if setting in factors), None):
+        _validated(levels, file, key)
+        if both := next((setting for setting in levels for f in factors if overlap(setting, f)), None):
             raise Mistake(file, f"{key}.{both}", "is under [factors] too. Keep it in one place.")
         yield key, name, levels
 
@@ -93,6 +138,6 @@ def _label(name: str | None, levels: Levels, factors: Json) -> str:
         text = " ".join(text.split())
         return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 6]}…{digest(text)[:4]}"
 
-    shown = (setting for setting in levels if name is None or setting in factors)
-    parts = [f"{setting}={short(level_text(levels[setting]))}" for setting in shown]
+    named = (setting for setting in levels if name is None or setting in factors)
+    parts = [f"{setting}={short(level_text(levels[setting]))}" for setting in named]
     return ", ".join([name, *parts] if name else parts) or "default"

@@ -1,21 +1,28 @@
 """The comparisons that a plan fixes in advance."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from shaketable.core.hashing import canonical
 from shaketable.core.plan import Contrast, Levels, level_text
 from shaketable.design.conditions import Cell
 from shaketable.design.levels import flatten
-from shaketable.design.schema import ContrastTable
+from shaketable.design.schema import MAX_DECLARED_PAIRS, ContrastTable
 from shaketable.support.spelling import suggest
-from shaketable.support.userfile import Mistake
+from shaketable.support.userfile import Mistake, shown
 
 
 def contrasts(cells: list[Cell], declared: list[ContrastTable], file: Path) -> list[Contrast]:
-    pairs = list(_defaults(cells))
+    index = _Index(cells, file)
+    pairs: list[tuple[Cell, Cell]] = []
     for number, table in enumerate(declared, start=1):
-        pairs += _declared(cells, table, file, f"contrasts[{number}]")
+        pairs += _declared(index, table, file, f"contrasts[{number}]")
+        if len(pairs) > MAX_DECLARED_PAIRS:
+            raise Mistake(
+                file, "contrasts", f"these make more pairs than the limit of {MAX_DECLARED_PAIRS:,}."
+            )
+    pairs = [*_defaults(cells), *pairs]
     ids = dict.fromkeys((baseline.condition.id, other.condition.id) for baseline, other in pairs)
     return [Contrast(baseline=baseline, condition=other) for baseline, other in ids]
 
@@ -35,10 +42,10 @@ def _defaults(cells: list[Cell]) -> Iterator[tuple[Cell, Cell]]:
         yield from ((baseline, cell) for baseline in baselines)
 
 
-def _declared(cells: list[Cell], table: ContrastTable, file: Path, key: str) -> list[tuple[Cell, Cell]]:
+def _declared(index: "_Index", table: ContrastTable, file: Path, key: str) -> list[tuple[Cell, Cell]]:
     """Factors that neither side names are held, so one table can stand for several contrasts."""
-    baselines, named = _select(cells, table.baseline, file, f"{key}.baseline")
-    others, also_named = _select(cells, table.condition, file, f"{key}.condition")
+    baselines, named = index.select(table.baseline, f"{key}.baseline")
+    others, also_named = index.select(table.condition, f"{key}.condition")
 
     def held(cell: Cell) -> str:
         return canonical({k: v for k, v in cell.condition.levels.items() if k not in named | also_named})
@@ -52,23 +59,41 @@ def _declared(cells: list[Cell], table: ContrastTable, file: Path, key: str) -> 
     return pairs
 
 
-def _select(cells: list[Cell], selector: object, file: Path, key: str) -> tuple[list[Cell], set[str]]:
-    factors = list(cells[0].condition.levels)
-    if isinstance(selector, str):
-        if named := [cell for cell in cells if cell.listed_name == selector]:
-            return named, set(factors[: len(factors) - len(cells[0].crossed)])
-        hint = suggest(selector, (cell.listed_name for cell in cells if cell.listed_name))
-        hint = hint or 'Give levels instead, such as { faults = "mild" }.'
-        raise Mistake(file, key, f"no condition is named '{selector}'. {hint}")
-    if not isinstance(selector, dict):
-        raise Mistake(file, key, 'should be a condition\'s name, or levels such as { faults = "mild" }.')
-    wanted: Levels = flatten(selector)
-    for name, level in wanted.items():
-        if name not in factors:
-            raise Mistake(file, f"{key}.{name}", f"is not a factor. {suggest(name, factors)}")
-        known = [cell.condition.levels[name] for cell in cells]
-        if level not in known:
-            hint = suggest(str(level), map(level_text, known))
-            raise Mistake(file, f"{key}.{name}", f"{level!r:.80} is not a level of it. {hint}")
-    matching = [cell for cell in cells if all(cell.condition.levels[k] == v for k, v in wanted.items())]
-    return matching, set(wanted)
+class _Index:
+    """Conditions by name and by level, so that no contrast has to search them all."""
+
+    def __init__(self, cells: list[Cell], file: Path) -> None:
+        self._cells, self._file = cells, file
+        self._by_name: dict[str, list[Cell]] = {}
+        self._by_level: dict[str, dict[str, set[int]]] = {}
+        for place, cell in enumerate(cells):
+            if cell.listed_name:
+                self._by_name.setdefault(cell.listed_name, []).append(cell)
+            for name, level in cell.condition.levels.items():
+                self._by_level.setdefault(name, {}).setdefault(canonical(level), set()).add(place)
+
+    def select(self, selector: object, key: str) -> tuple[list[Cell], set[str]]:
+        """The conditions that match, and the settings that the selector fixes."""
+        example = 'levels, such as { faults = "mild" }.'
+        if isinstance(selector, str):
+            if selector not in self._by_name:
+                hint = suggest(selector, self._by_name) or f"Give {example}"
+                raise Mistake(self._file, key, f"no condition is named '{selector:.100}'. {hint}")
+            varied = list(self._by_level)
+            return self._by_name[selector], set(varied[: len(varied) - len(self._cells[0].crossed)])
+        wanted: Levels = flatten(selector) if isinstance(selector, dict) else {}
+        if not wanted:
+            raise Mistake(self._file, key, f"should be a condition's name, or {example}")
+        places = set.intersection(*(self._places(name, level, key) for name, level in wanted.items()))
+        return [self._cells[place] for place in sorted(places)], set(wanted)
+
+    def _places(self, name: str, level: object, key: str) -> set[int]:
+        if name not in self._by_level:
+            raise Mistake(self._file, f"{key}.{name}", f"is not a factor. {suggest(name, self._by_level)}")
+        known = self._by_level[name]
+        with suppress(TypeError):  # TOML has dates, and no level is one
+            for spelling in (level, float(level) if type(level) is int else level):
+                if canonical(spelling) in known:
+                    return known[canonical(spelling)]
+        hint = suggest(str(level), (level_text(cell.condition.levels[name]) for cell in self._cells))
+        raise Mistake(self._file, f"{key}.{name}", f"{shown(level)} is not a level of it. {hint}")

@@ -1,5 +1,6 @@
 """Read an experiment file, and find every mistake before anything runs."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,11 @@ from shaketable.design.models import models_in_use
 from shaketable.design.profiles import profiles_in_use
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.task_list import named_tasks
+from shaketable.support.spelling import nearest
 from shaketable.support.userfile import Mistake, read_toml, validate
+from shaketable.tasks.variables import needed
+
+_MOST_NOTICES = 100
 
 
 def load_experiment(file: Path, builtins: Builtins) -> Experiment:
@@ -36,6 +41,7 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
     if plan.trial_count > MAX_TRIALS:
         raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
     _check_solutions(cells, tasks, file)
+    _check_host_variables(cells, tasks, file)
     notices = [*_variable_notices(cells, tasks, file), *_setting_notices(written, cells, plan, tasks)]
     notices += _task_notices(tasks)
     return Experiment(file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)))
@@ -50,19 +56,35 @@ def _check_solutions(cells: list[Cell], tasks: dict[str, Task], file: Path) -> N
         )
 
 
+def _check_host_variables(cells: list[Cell], tasks: dict[str, Task], file: Path) -> None:
+    always = {name: t.name for t in tasks.values() for env in (t.env, t.verifier_env) for name in needed(env)}
+    for_oracle = always | {name: t.name for t in tasks.values() for name in needed(t.solution_env)}
+    for cell in cells:
+        settings = cell.condition.settings
+        wanted = for_oracle if settings.agent == "oracle" else always
+        if missing := sorted(wanted.keys() - settings.allow_env):
+            problem = f"the task {wanted[missing[0]]} needs this machine's variable {missing[0]}."
+            mend = f"Add allow_env = {json.dumps([*settings.allow_env, *missing])} to [settings]."
+            raise Mistake(file, cell.key_of("allow_env"), f"{problem} {mend}")
+
+
 def _variable_notices(cells: list[Cell], tasks: dict[str, Task], file: Path) -> Iterator[str]:
     in_tasks = {name for t in tasks.values() for e in t.episodes for name in placeholders(e.instruction)}
     declared = {name for cell in cells for name in cell.condition.settings.vars}
-    used = set()
+    in_prompts, always = set(in_tasks), declared & in_tasks
     for cell in cells:
         settings = cell.condition.settings
-        wanted = declared & (in_tasks | placeholders(settings.agent_args.system_prompt or ""))
-        if unset := wanted - set(settings.vars):
+        in_system_prompt = placeholders(settings.agent_args.system_prompt or "")
+        if unset := (always | (declared & in_system_prompt)) - set(settings.vars):
             problem = f"is in a prompt, but has no value in '{cell.condition.name}'."
             raise Mistake(file, f"settings.vars.{min(unset)}", problem)
-        used |= wanted
-    for name in sorted(declared - used):
-        yield f"vars.{name} changes nothing: no instruction or system prompt holds {{{{ {name} }}}}."
+        in_prompts |= in_system_prompt
+    unfilled = sorted(in_prompts - declared)[:_MOST_NOTICES]
+    for name in sorted(declared - in_prompts)[:_MOST_NOTICES]:
+        notice = f"vars.{name} changes nothing: no instruction or system prompt holds {{{{ {name} }}}}."
+        yield f"{notice} {nearest(name, unfilled)}".rstrip()
+    if unfilled:
+        yield f"{_listing([f'{{{{ {name} }}}}' for name in unfilled])}: not in vars, so sent as written."
 
 
 def _setting_notices(

@@ -24,7 +24,7 @@ def models_in_use(
     for cell in cells:
         settings = cell.condition.settings
         if settings.model is not None and settings.model not in known:
-            problem = f"no model is named '{settings.model}'. {suggest(settings.model, known)}"
+            problem = f"no model is named '{settings.model:.100}'. {suggest(settings.model, known)}"
             raise Mistake(file, cell.key_of("model"), f"{problem} Describe your own under [models.NAME].")
         if key := next((name for name in settings.allow_env if name in keys), None):
             raise Mistake(

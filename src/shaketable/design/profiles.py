@@ -17,7 +17,7 @@ def profiles_in_use(cells: list[Cell], tables: dict[str, ProfileTable], file: Pa
         name = cell.condition.settings.faults
         if name not in known:
             raise Mistake(
-                file, cell.key_of("faults"), f"no profile is named '{name}'. {suggest(name, known)}"
+                file, cell.key_of("faults"), f"no profile is named '{name:.100}'. {suggest(name, known)}"
             )
         used[name] = known[name]
     return used
@@ -31,9 +31,11 @@ def _profile(name: str, table: ProfileTable, file: Path) -> Profile:
     for field, names in (("weights", table.weights), ("kinds", kinds)):
         for kind in names:
             if kind not in KINDS:
-                raise Mistake(file, f"{key}.{field}", f"no fault is named '{kind}'. {suggest(kind, KINDS)}")
+                raise Mistake(
+                    file, f"{key}.{field}", f"no fault is named '{kind:.100}'. {suggest(kind, KINDS)}"
+                )
     if len(set(kinds)) < len(kinds):
         raise Mistake(file, f"{key}.kinds", "lists a kind twice. To favour one, use weights.")
     if stray := next((kind for kind in table.weights if kind not in kinds), None):
         raise Mistake(file, f"{key}.weights.{stray}", "is not among this profile's kinds.")
-    return Profile(rate=table.rate, weights={kind: table.weights.get(kind, 1) for kind in kinds})
+    return Profile(rate=table.rate, weights={kind: table.weights.get(kind, 1) for kind in sorted(kinds)})

@@ -10,6 +10,9 @@ from shaketable.core.settings import Settings
 
 MAX_TRIALS = 1_000_000
 MAX_CONDITIONS = 10_000
+MAX_VARIED_SETTINGS = 32
+MAX_DECLARED_PAIRS = 100_000
+MAX_SETTINGS_MIB = 64  # of all conditions together, since the plan spells out each one
 
 
 class ProfileTable(Written):

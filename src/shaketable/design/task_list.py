@@ -5,7 +5,7 @@ from pathlib import Path
 from shaketable.core.experiment import Builtins
 from shaketable.core.task import Task
 from shaketable.support.spelling import suggest
-from shaketable.support.userfile import Mistake
+from shaketable.support.userfile import Mistake, shown
 from shaketable.tasks.loading import load_tasks
 
 _LONGEST_NAME = 150  # bytes, since it becomes part of file names
@@ -43,6 +43,8 @@ def _folder(entry: str, builtins: Builtins, file: Path, key: str) -> Path:
     if not entry.strip() or not folder.is_dir():
         prefix = entry.rstrip("/").removesuffix(folder.name)
         nearby = [prefix + path.name for path in folder.parent.glob("*") if path.is_dir()]
+        if not entry.isprintable():
+            raise Mistake(file, key, f"{shown(entry)} holds a control character. Write paths with /.")
         hint = suggest(entry, [*builtins.tasks, *nearby])
-        raise Mistake(file, key, f"'{entry}' is no built-in task, and no folder from this file's. {hint}")
+        raise Mistake(file, key, f"'{entry}' is neither a built-in task nor a folder ({folder}). {hint}")
     return folder

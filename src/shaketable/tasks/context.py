@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from shaketable.support.spelling import suggest
 from shaketable.support.userfile import read_text
 from shaketable.tasks.files import walk
 from shaketable.tasks.instructions import Instruction
+
+IGNORE_FILES = ("Dockerfile.dockerignore", ".dockerignore")  # the first that exists counts
 
 
 class Context:
@@ -19,13 +22,17 @@ class Context:
         pattern = posixpath.normpath(source.lstrip("/") or ".")
         if pattern == ".":
             return [self._folder]
-        found = [] if pattern.startswith("..") else sorted(self._folder.glob(pattern.replace("**", "*")))
-        if pattern.startswith("..") or not all(path.resolve().is_relative_to(self._folder) for path in found):
+        above = pattern.partition("/")[0] == ".."
+        found = [] if above else sorted(self._folder.glob(re.sub(r"\*+", "*", pattern).replace("[^", "[!")))
+        if above or not all(path.resolve().is_relative_to(self._folder) for path in found):
             raise copy.refuse(f"COPY {source} reaches outside the environment folder.")
         found = [path for path in found if path.exists() and (self._kept(path) or self.contents(path))]
         if not found and not any(character in pattern for character in "*?["):
+            if (self._folder / pattern).exists():
+                raise copy.refuse(f"COPY {source} is left out by .dockerignore.")
             names = (path.name for path in (self._folder / pattern).parent.glob("*") if self._kept(path))
-            raise copy.refuse(f"COPY finds no {source} in the environment folder. {suggest(source, names)}")
+            hint = suggest(posixpath.basename(pattern), names)
+            raise copy.refuse(f"COPY finds no {source} in the environment folder. {hint}")
         return found
 
     def contents(self, folder: Path) -> list[tuple[Path, str]]:
@@ -36,18 +43,25 @@ class Context:
 
     def _kept(self, path: Path) -> bool:
         parts = path.relative_to(self._folder).parts
-        return next((keep for keep, pattern in self._rules if _covers(pattern, parts)), True)
+        return next((keep for keep, pattern in self.rules if _covers(pattern, parts)), True)
 
     @functools.cached_property
-    def _rules(self) -> list[tuple[bool, tuple[str, ...]]]:
+    def rules(self) -> list[tuple[bool, tuple[str, ...]]]:
         """The lines of .dockerignore, last first, since the last match decides."""
-        file = self._folder / ".dockerignore"
-        lines = [line.strip() for line in read_text(file).splitlines()] if file.exists() else []
+        files = [self._folder / name for name in IGNORE_FILES if (self._folder / name).exists()]
+        lines = [line.strip() for line in read_text(files[0]).splitlines()] if files else []
         return [
-            (line.startswith("!"), tuple(posixpath.normpath(line.lstrip("!").strip().lstrip("/")).split("/")))
+            (line.startswith("!"), _parts(line.lstrip("!").strip()))
             for line in reversed(lines)
             if line and not line.startswith("#")
         ]
+
+
+def _parts(pattern: str) -> tuple[str, ...]:
+    pattern = posixpath.normpath(pattern.lstrip("/")).replace("[^", "[!")
+    # To Docker, `**.pyc` is `**/*.pyc`.
+    pattern = re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", pattern)
+    return tuple(re.sub(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))", "", pattern).split("/"))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import digest
 from shaketable.core.task import CopyStep, Recipe, RunStep, Task
+from shaketable.support.spelling import nearest
 from shaketable.tasks.context import Context
 from shaketable.tasks.instructions import Instruction, read_instructions
 
@@ -20,7 +21,8 @@ BASE_ENV = {
 }
 # These change nothing under Harbor either, which replaces CMD with its own.
 _WITHOUT_EFFECT = ("LABEL", "MAINTAINER", "EXPOSE", "CMD")
-_LONGEST_VALUE = 100_000
+_ROOT = "(root|0)(:(root|0))?"
+_MOST_VARIABLES = 1000
 _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
 
@@ -34,7 +36,8 @@ def recipe_for(task: Task, seed: int) -> Recipe:
     if not stage.base_image:
         raise ShaketableError(f"{dockerfile}: has no FROM.")
     if task.seed_arg and task.seed_arg not in stage.declared:
-        raise ShaketableError(f"{dockerfile}: has no ARG {task.seed_arg} after FROM, which seed_arg names.")
+        problem = f"has no ARG {task.seed_arg} after FROM, which seed_arg names."
+        raise ShaketableError(f"{dockerfile}: {problem} {nearest(task.seed_arg, stage.declared)}".rstrip())
     if task.workdir:
         stage.apply(
             Instruction(f"{task.folder / 'task.toml'}: workdir", "WORKDIR", shlex.quote(task.workdir))
@@ -77,8 +80,10 @@ class _Stage:
             "RUN": self._run,
         }
         name = instruction.name
-        if name in _WITHOUT_EFFECT or (name == "USER" and instruction.text in ("root", "0", "root:root")):
+        if name in _WITHOUT_EFFECT or (name == "USER" and re.fullmatch(_ROOT, instruction.text)):
             self.skipped[name] = None
+        elif name == "USER":
+            raise instruction.refuse("USER is not supported, other than root.")
         elif name not in handlers:
             raise instruction.refuse(f"{name:.40} is not supported. These are: {', '.join(handlers)}.")
         elif not instruction.text:
@@ -86,7 +91,12 @@ class _Stage:
         elif not self.base_image and name not in ("FROM", "ARG"):
             raise instruction.refuse(f"{name} comes before FROM.")
         else:
-            handlers[name](instruction)
+            try:
+                handlers[name](instruction)
+            except OSError as error:
+                raise instruction.refuse(f"{name}: {error.strerror}.") from None
+        if len(self._args) + len(self.env) > _MOST_VARIABLES:
+            raise instruction.refuse(f"more variables than the limit of {_MOST_VARIABLES:,}.")
 
     def _from(self, instruction: Instruction) -> None:
         if self.base_image:
@@ -96,12 +106,16 @@ class _Stage:
             if flag not in ("--platform=", f"--platform=linux/{_ARCHITECTURE}"):
                 raise instruction.refuse(f"FROM {flag} is not supported on this {_ARCHITECTURE} machine.")
         self.base_image = next((word for word in words if not word.startswith("--")), "")
+        if not self.base_image:
+            raise instruction.refuse("FROM names no image. An ARG above it may need a default.")
         self._outer_args |= self._args
         self._args, self.declared = {}, set()
 
     def _arg(self, instruction: Instruction) -> None:
-        for word in self._bounded(instruction, instruction.words(self._variables)):
+        for word in instruction.words(self._variables):
             name, has_default, default = word.partition("=")
+            if not name:
+                raise instruction.refuse("ARG needs NAME or NAME=value, with no space around the =.")
             self.declared.add(name)
             value = self._given.get(name, default if has_default else self._outer_args.get(name))
             if value is not None:
@@ -109,19 +123,15 @@ class _Stage:
 
     def _env(self, instruction: Instruction) -> None:
         first, *rest = instruction.text.split(maxsplit=1)
+        if rest and rest[0].startswith("=") and "=" not in first:
+            raise instruction.refuse("ENV needs NAME=value, with no space around the =.")
         if "=" in first:
             pairs = instruction.words(self._variables)
         else:
             pairs = [f"{first}={instruction.words(self._variables, value, split=False)[0]}" for value in rest]
         if not pairs or not all(pair.find("=") > 0 for pair in pairs):
             raise instruction.refuse("ENV needs NAME=value. Put a value with spaces in quotes.")
-        self.env.update(pair.partition("=")[::2] for pair in self._bounded(instruction, pairs))
-
-    @staticmethod
-    def _bounded(instruction: Instruction, pairs: list[str]) -> list[str]:
-        if any(len(pair) > _LONGEST_VALUE for pair in pairs):
-            raise instruction.refuse(f"a value is longer than the limit of {_LONGEST_VALUE:,} characters.")
-        return pairs
+        self.env.update(pair.partition("=")[::2] for pair in pairs)
 
     def _workdir(self, instruction: Instruction) -> None:
         self.workdir = self._absolute(instruction.words(self._variables, split=False)[0])
@@ -134,7 +144,7 @@ class _Stage:
         script = instruction.text
         if script.startswith("--"):
             raise instruction.refuse(f"RUN {re.split('[= ]', script)[0]} is not supported.")
-        if re.fullmatch(r"<<\S+", script):
+        if re.fullmatch(r"<<-?\s*\S+", script):
             script = instruction.heredoc.rpartition("\n")[0]
             if script.startswith("#!"):
                 raise instruction.refuse("a here-document that starts with #! is not supported.")
@@ -151,9 +161,10 @@ class _Stage:
             flag, text, *_ = *text.split(maxsplit=1), ""
             if re.fullmatch(r"--chmod=[0-7]{3,4}", flag):
                 mode = int(flag.partition("=")[2], 8)
-            elif not re.fullmatch(r"--link|--chown=(root|0)(:(root|0))?", flag):
+            elif not re.fullmatch(f"--link|--chown={_ROOT}", flag):
                 raise instruction.refuse(f"COPY {flag} is not supported.")
-        listed = [instruction.words(self._variables, item, split=False)[0] for item in _json_list(text)]
+        variables = self._variables
+        listed = [instruction.words(variables, item, split=False)[0] for item in _json_list(text)]
         *sources, target = listed or instruction.words(self._variables, text) or [""]
         if not sources:
             raise instruction.refuse("COPY needs a source and a destination.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from shaketable.core.errors import ShaketableError
@@ -23,9 +23,10 @@ def walk(folder: Path) -> Iterator[Path]:
                 waiting += sorted(path.iterdir(), reverse=True)
 
 
-def content_hash(folder: Path) -> str:
+def content_hash(folder: Path, without: Container[str] = ()) -> str:
     try:
-        return digest([(path.relative_to(folder).as_posix(), _content(path)) for path in walk(folder)])
+        named = ((path.relative_to(folder).as_posix(), path) for path in walk(folder))
+        return digest([(name, _content(path)) for name, path in named if name not in without])
     except OSError as error:
         raise ShaketableError(f"{error.filename}: {error.strerror}.") from None
 

@@ -8,8 +8,12 @@ from pathlib import Path
 from shaketable.core.errors import ShaketableError
 from shaketable.support.userfile import read_text
 
+MAX_INSTRUCTIONS = 1000
+MAX_FILLED_IN = 100_000  # characters that variables may add to one instruction
+# Escapes, arithmetic and quotes are matched only so that a << within them is passed over.
 _QUOTED_OR_HEREDOC = re.compile(
-    r"""(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2|"(?:\\.|[^"\\])*+"|'[^']*+'"""
+    r"""(?<!\S)\d*+<<(-?)[ \t]*+(["']?)([A-Za-z_][\w.-]*+)\2"""
+    r"""|\\.|\(\([^()]*+\)\)|"(?:\\.|[^"\\])*+"|'[^']*+'"""
 )
 _PIECE = re.compile(
     r"""\\(?P<escaped>.)|\$\{(?P<braced>(?:[^{}]|\{[^{}]*+\})*+)\}|\$(?P<name>[A-Za-z_]\w*)|(?P<plain>.)""",
@@ -34,7 +38,7 @@ class Instruction:
         words: list[list[str]] = [[]]
         quote = ""
         text = self.text if text is None else text
-        position = 0
+        position = filled_in = 0
         while position < len(text):
             piece = _PIECE.match(text, position)
             assert piece
@@ -49,6 +53,11 @@ class Instruction:
                 words[-1].append(piece[0] if quote and piece["escaped"] not in '"$\\' else piece["escaped"])
             elif piece["plain"] is None:
                 words[-1].append(self._variable(piece["name"] or piece["braced"], variables))
+                filled_in += len(words[-1][-1])
+                if filled_in > MAX_FILLED_IN:
+                    raise self.refuse(f"variables add more than the limit of {MAX_FILLED_IN:,} characters.")
+            elif text.startswith("${", piece.start()):
+                raise self.refuse("a ${ is never closed, or is nested more than two deep.")
             elif split and not quote and character.isspace():
                 words.append([])
             else:
@@ -60,7 +69,7 @@ class Instruction:
     def _variable(self, reference: str, variables: Mapping[str, str]) -> str:
         found = re.fullmatch(r"(\w+)(?:(:?)([-+])(.*))?", reference or "", re.DOTALL)
         if not found:
-            raise self.refuse(f"the substitution ${{{reference}}} is not supported.")
+            raise self.refuse(f"the substitution ${{{reference:.80}}} is not supported.")
         name, colon, operator, other = found.groups()
         is_set = bool(variables.get(name)) if colon else name in variables
         if (operator == "-" and not is_set) or (operator == "+" and is_set):
@@ -70,12 +79,16 @@ class Instruction:
 
 def read_instructions(dockerfile: Path) -> Iterator[Instruction]:
     lines = enumerate(read_text(dockerfile).split("\n"), start=1)
+    count = 0
     for number, line in lines:
         where = f"{dockerfile}, line {number}"
         if re.match(r"(?i)#\s*escape\s*=\s*`", line):
             raise ShaketableError(f"{where}: the escape directive is not supported.")
         if _is_blank(line):
             continue
+        count += 1
+        if count > MAX_INSTRUCTIONS:
+            raise ShaketableError(f"{where}: more instructions than the limit of {MAX_INSTRUCTIONS:,}.")
         parts = [line]
         while parts[-1].rstrip().endswith("\\"):
             parts[-1] = parts[-1].rstrip()[:-1]
@@ -87,8 +100,8 @@ def read_instructions(dockerfile: Path) -> Iterator[Instruction]:
                 _, more = next(lines, (0, None))
                 if more is None:
                     raise ShaketableError(f"{where}: the here-document {found[3]} is never closed.")
-                heredoc.append(more)
-                if (more.lstrip("\t") if found[1] else more) == found[3]:
+                heredoc.append(more.lstrip("\t") if found[1] else more)
+                if heredoc[-1] == found[3]:
                     break
         yield Instruction(where, name.upper(), text, "\n".join(heredoc))
 

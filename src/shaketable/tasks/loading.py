@@ -1,19 +1,22 @@
 """From a folder to tasks, refusing whatever can't be run as its author meant."""
 
+import difflib
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import digest
-from shaketable.core.task import Episode, Task
-from shaketable.support.userfile import read_text, read_toml, validate
+from shaketable.core.task import CopyStep, Episode, Recipe, Task
+from shaketable.support.userfile import Mistake, read_text, read_toml, validate
+from shaketable.tasks.context import IGNORE_FILES, Context
 from shaketable.tasks.dockerfile import recipe_for
 from shaketable.tasks.files import content_hash
-from shaketable.tasks.schema import TaskFile
+from shaketable.tasks.instructions import read_instructions
+from shaketable.tasks.schema import OurTable, TaskFile
 
 NEWEST_SCHEMA = 1
-_CANARY = re.compile(r"(?i)\A(?:(?:<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)[ \t]*(?:\n|\Z))+\s*")
+_CANARY = re.compile(r"(?i)\A(?:(?=[^\n]*canary)(?:<!--[^\n]*-->|#[^\n]*)[ \t]*+(?:\n|\Z))++\s*")
 _COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
 
 
@@ -37,17 +40,15 @@ def load_task(folder: Path) -> Task:
     config = validate(TaskFile, read_toml(file), file)
     _refuse_unsupported(folder, config)
     environment = config.environment
-    instruction = read_text(folder / "instruction.md")
-    if not _CANARY.sub("", instruction).strip():
+    _check_metadata(config, file)
+    instruction = _CANARY.sub("", read_text(folder / "instruction.md")).rstrip()
+    if not instruction:
         raise ShaketableError(f"{folder / 'instruction.md'}: is empty.")
     _check_script(folder / "tests/test.sh")
     if has_solution := (folder / "solution/solve.sh").exists():
         _check_script(folder / "solution/solve.sh")
-    read_text(folder / "environment/Dockerfile")
-    parts = ("environment", "tests", "solution") if has_solution else ("environment", "tests")
-    hashes = {part: content_hash(folder / part) for part in parts}
     episode = Episode(
-        instruction=_CANARY.sub("", instruction),
+        instruction=f"{instruction}\n",
         tests=folder / "tests",
         solution=folder / "solution" if has_solution else None,
         agent_timeout_sec=config.agent.timeout_sec,
@@ -56,9 +57,9 @@ def load_task(folder: Path) -> Task:
     task = Task(
         name=folder.resolve().name,
         folder=folder,
-        hash=digest(read_text(file), instruction, hashes),
+        hash="",
         episodes=(episode,),
-        environment_hash=hashes["environment"],
+        environment_hash="",
         build_timeout_sec=environment.build_timeout_sec,
         seed_arg=config.metadata.shaketable.seed_arg,
         workdir=environment.workdir,
@@ -70,7 +71,32 @@ def load_task(folder: Path) -> Task:
         verifier_env=config.verifier.env,
         solution_env=config.solution.env,
     )
-    return replace(task, notices=_notices(config, recipe_for(task, seed=0).skipped))
+    recipe = recipe_for(task, seed=0)
+    environment_hash = _environment_hash(folder / "environment", recipe)
+    scripts = [content_hash(part) for part in (episode.tests, episode.solution) if part]
+    return replace(
+        task,
+        hash=digest(config.behaviour(), episode.instruction, environment_hash, scripts),
+        environment_hash=environment_hash,
+        notices=_notices(config, recipe.skipped),
+    )
+
+
+def _environment_hash(folder: Path, recipe: Recipe) -> str:
+    """Build files count for what they say, and byte for byte only where COPY shows them to the agent."""
+    copied = {file for step in recipe.steps if isinstance(step, CopyStep) for file, _ in step.files}
+    unseen = [name for name in ("Dockerfile", *IGNORE_FILES) if folder.resolve() / name not in copied]
+    instructions = [(i.name, i.text, i.heredoc) for i in read_instructions(folder / "Dockerfile")]
+    return digest(instructions, Context(folder).rules, content_hash(folder, without=unseen))
+
+
+def _check_metadata(config: TaskFile, file: Path) -> None:
+    """[metadata] takes any key, so a slip in ours would otherwise pass unseen."""
+    for name in config.metadata.model_extra or {}:
+        if name in OurTable.model_fields:
+            raise Mistake(file, f"metadata.{name}", "belongs under [metadata.shaketable].")
+        if difflib.get_close_matches(name.lower(), ["shaketable"], cutoff=0.85):
+            raise Mistake(file, f"metadata.{name}", "unknown table. Did you mean 'shaketable'?")
 
 
 def _refuse_unsupported(folder: Path, config: TaskFile) -> None:
@@ -91,7 +117,7 @@ def _check_script(script: Path) -> None:
     content = script.read_bytes()
     if content.startswith(b"\xef\xbb\xbf"):
         raise ShaketableError(f"{script}: starts with a byte order mark. Save it as UTF-8 without one.")
-    if content.partition(b"\n")[0].endswith(b"\r"):
+    if b"\r\n" in content or b"\r" in content.partition(b"\n")[0]:
         raise ShaketableError(f"{script}: has Windows line endings. Save it with LF line endings.")
     if script.is_symlink():
         raise ShaketableError(f"{script}: is a link, which would lead nowhere in the sandbox. Copy the file.")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from shaketable.core.base import Frozen, Json
 from shaketable.core.settings import MAX_SECONDS
@@ -19,6 +19,12 @@ def _megabytes(size: object) -> int:
     if not found:
         raise ValueError('should be a size such as "2G" or "512M"')
     return int(float(found[1]) * _MEGABYTES[found[2]])
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError('should be an absolute path such as "/app"')
+    return path
 
 
 Size = Annotated[int, BeforeValidator(_megabytes), Field(ge=1)]
@@ -58,7 +64,7 @@ class EnvironmentTable(Frozen):
     env: dict[str, str] = {}
     skills_dir: str | None = None
     healthcheck: Json | None = None
-    workdir: str | None = Field(None, pattern="^/")
+    workdir: Annotated[str, AfterValidator(_absolute)] | None = None
 
 
 class SolutionTable(Frozen):
@@ -88,6 +94,12 @@ class TaskFile(Frozen):
     steps: list[Any] | None = None
     multi_step_reward_strategy: str | None = None
     artifacts: list[Any] = []
+
+    def behaviour(self) -> Json:
+        """What bears on a trial, without what merely describes the task."""
+        describing = {"schema_version", "version", "task", "source", "metadata", "artifacts"}
+        tables = self.model_dump(mode="json", exclude=describing, exclude_defaults=True)
+        return tables | self.metadata.shaketable.model_dump(mode="json", exclude_defaults=True)
 
     def has_network(self, phase: AgentTable) -> bool:
         baseline = "no-network" if self.environment.allow_internet is False else "public"

@@ -11,6 +11,12 @@ _SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|credential")
 _FOR_DOWNLOADS = re.compile(r"(?i)(https?|all|no)_proxy|(pip|uv|npm_config)_\w+")
 
 
+def needed(templates: Mapping[str, str]) -> list[str]:
+    """The variables that have no default."""
+    matches = (_TEMPLATE.fullmatch(value) for value in templates.values())
+    return [found[1] for found in matches if found and found[2] is None]
+
+
 def fill(templates: Mapping[str, str], allowed: Sequence[str], where: str) -> dict[str, str]:
     """Fill each `${NAME}` and `${NAME:-default}`. `where` names the table, for messages."""
     filled = dict(templates)
