@@ -28,6 +28,12 @@ class Dialect(Protocol):
         self, model: Model, settings: Settings, system: str, history: list[Json], tools: Sequence[Tool]
     ) -> Json: ...
 
+    def unsupported(self, settings: Settings) -> dict[str, str]:
+        """Each setting that this API can't honour, and why."""
+
+    def output_limit(self, body: Json) -> int | None:
+        """The most tokens, reasoning included, that a request lets the model write."""
+
     def user_item(self, text: str) -> Json: ...
 
     def result_items(self, results: Sequence[tuple[str, str]]) -> list[Json]:

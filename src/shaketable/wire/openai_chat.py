@@ -10,6 +10,7 @@ from shaketable.core.dialect import Tool
 from shaketable.core.model import Model, Reply, Stop, ToolCall
 from shaketable.core.settings import Settings
 from shaketable.core.usage import Usage
+from shaketable.wire.fields import output_limit_in
 
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
 
@@ -59,12 +60,20 @@ class OpenAIChat:
             "model": model.id,
             "messages": [{"role": "system", "content": system}, *history] if system else list(history),
             "tools": [{"type": "function", "function": vars(tool)} for tool in tools] or None,
-            "max_tokens": settings.max_output_tokens,
+            "max_completion_tokens" if model.provider == "openai" else "max_tokens": model.output_limit(
+                settings
+            ),
             "temperature": settings.temperature,
             "seed": settings.model_seed,
             "reasoning_effort": settings.reasoning_effort,
         }
         return {name: value for name, value in body.items() if value is not None} | settings.extra_body
+
+    def unsupported(self, settings: Settings) -> dict[str, str]:
+        return {}
+
+    def output_limit(self, body: Json) -> int | None:
+        return output_limit_in(body, "max_tokens", "max_completion_tokens")
 
     def user_item(self, text: str) -> Json:
         return {"role": "user", "content": text}
