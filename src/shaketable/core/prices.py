@@ -22,3 +22,9 @@ class Prices(Frozen):
     date: str  # when they were looked up, which is no part of a plan's hash
     tiers: tuple[Rates, ...]  # by rising `above_tokens`, from 0
     us_only_factor: float = 1  # what an account that keeps inference in the US pays on top
+
+    def rates_at(self, input_tokens: int) -> Rates:
+        """One tier prices the whole of a call."""
+        return next(
+            (tier for tier in reversed(self.tiers) if input_tokens > tier.above_tokens), self.tiers[0]
+        )
