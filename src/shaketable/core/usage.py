@@ -19,7 +19,7 @@ class Iteration(Tokens):
 
 
 class Usage(Tokens):
-    """Where there are iterations, the counts are their sums."""
+    """Where there are iterations, the counts are their sums. Reasoning is told only for the whole call."""
 
     iterations: tuple[Iteration, ...] = ()
     web_searches: int = 0

@@ -1,7 +1,7 @@
 """What a call cost, and the most that it could.
 
-Sums are in decimal and rounded once, so that a call which uses all of its bounds costs exactly its worst case,
-and not a rounding error more.
+Sums are in decimal and rounded once, so that a call which uses all of its bounds costs exactly its worst
+case, and not a rounding error more.
 """
 
 from decimal import Decimal
