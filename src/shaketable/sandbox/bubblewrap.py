@@ -14,8 +14,8 @@ from shaketable.sandbox.channel import Answer, Channel
 from shaketable.sandbox.guest import protocol
 from shaketable.sandbox.image import Image
 from shaketable.sandbox.launch import Bubblewrap, start_failure
-from shaketable.sandbox.store import Store
-from shaketable.sandbox.unpack import Unpacker
+from shaketable.sandbox.store import Store, room_for
+from shaketable.sandbox.unpack import DamagedArchive, Unpacker
 from shaketable.support.threads import in_thread
 
 MOST_FILES = 200_000
@@ -80,6 +80,8 @@ class BubblewrapEnvironment:
             sandbox = BubblewrapSandbox(self, process, channel, cleanup)
             try:
                 await sandbox.enter(snapshot, network, _GRADING_ROOM if grading else 1)
+            except DamagedArchive:
+                raise
             except (SandboxError, OSError) as error:
                 raise start_failure(await process.end() or str(error)) from None
             yield sandbox
@@ -102,7 +104,7 @@ class BubblewrapSandbox:
 
     async def enter(self, snapshot: Path | None, network: bool, room: int) -> None:
         image, limits = self._environment.image, self._environment.limits
-        tmpfs = await self._tmpfs(room)
+        tmpfs = await self._tmpfs(room, room_for(image.workspace))
         self._store = Store(tmpfs.host_fd)
         await in_thread(self._store.fill, image.workspace, snapshot)
         await self._channel.ask(
@@ -166,6 +168,9 @@ class BubblewrapSandbox:
         answer = await self._channel.ask("remove_links", protected=list(paths), trusted=trusted)
         return [link.decode(errors="replace") for link in answer.data.split(b"\0") if link]
 
+    async def kill_background(self) -> None:
+        await self._channel.ask("kill_background")
+
     async def stop(self) -> None:
         await self._process.kill()
 
@@ -178,8 +183,8 @@ class BubblewrapSandbox:
             lag, [f"/{os.fsencode(name).decode(errors='replace'):.200}" for name in left_out[:100]]
         )
 
-    async def _tmpfs(self, room: int = 1) -> Tmpfs:
-        megabytes = self._environment.limits.disk_mb * room
+    async def _tmpfs(self, room: int = 1, more_mb: int = 0) -> Tmpfs:
+        megabytes = self._environment.limits.disk_mb * room + more_mb
         guest_fd = (await self._channel.ask("tmpfs", megabytes=megabytes, inodes=MOST_FILES * room)).number
         host_fd = os.open(f"/proc/{self._process.pid}/fd/{guest_fd}", os.O_PATH | os.O_DIRECTORY)
         self._cleanup.callback(os.close, host_fd)

@@ -21,14 +21,16 @@ from shaketable.sandbox.pack import pack_files
 from shaketable.sandbox.python_layer import with_python
 from shaketable.support.threads import in_thread
 
+_STAGED = "/dev/shm"  # always there, and never where a task keeps files
 # Run inside, where a link in the destination means what the task meant by it.
-_COPY = """set -e -o pipefail
-if [ -n "$2" ] && [ ! -d "$1" ]; then
-  mkdir -p "$(dirname "$1")"
-  exec cp -aT --remove-destination "/mnt/$2" "$1"
+_COPY = f"""set -e -o pipefail
+target=$(realpath -m "$1")
+if [ -n "$2" ] && [ ! -d "$target" ]; then
+  mkdir -p "$(dirname "$target")"
+  exec cp -aT --remove-destination "{_STAGED}/$2" "$target"
 fi
-mkdir -p "$1"
-tar -C /mnt --format=posix -c . | tar -C "$1" -xp --keep-directory-symlink --no-overwrite-dir
+mkdir -p "$target"
+tar -C {_STAGED} --format=posix -c . | tar -C "$target" -xp --keep-directory-symlink --no-overwrite-dir
 """
 
 
@@ -61,6 +63,7 @@ async def build(
                 if isinstance(step, RunStep):
                     env = {**host_env, **step.env}
                     done = await sandbox.execute(step.argv, timeout_sec=left, env=env, cwd=step.workdir)
+                    await sandbox.kill_background()
                 else:
                     done = await _copy(sandbox, step, entry / "copy.tar", left)
                 if done.exit_code:
@@ -79,7 +82,7 @@ async def _copy(sandbox: BubblewrapSandbox, step: CopyStep, archive: Path, timeo
     archive.unlink()
     argv = ("/bin/bash", "-c", _COPY, "COPY", step.folder, step.lone_name or "")
     return await sandbox.execute(
-        argv, timeout_sec=timeout_sec, env={"PATH": "/usr/bin:/bin"}, private={"/mnt": staged}
+        argv, timeout_sec=timeout_sec, env={"PATH": "/usr/bin:/bin"}, private={_STAGED: staged}
     )
 
 

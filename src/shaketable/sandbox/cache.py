@@ -6,11 +6,14 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TextIO
 
+from shaketable.core.errors import SandboxError
 from shaketable.support.home import home
 from shaketable.support.threads import in_thread
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
+MEND_HOME = "Set SHAKETABLE_HOME to a folder of yours."
 
 
 def cache_root() -> Path:
@@ -19,11 +22,9 @@ def cache_root() -> Path:
 
 async def cached(key: str, make: Callable[[Path], Awaitable[None]]) -> Path:
     entry = cache_root() / key
-    if entry.is_dir():
+    if os.path.isdir(entry):
         return entry
-    # Private, because a build can leave set-uid files.
-    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(entry.with_suffix(".lock"), "w") as lock:
+    with _open_lock(entry) as lock:
         while not _take(lock.fileno()):
             await asyncio.sleep(0.05)
         if not entry.is_dir():
@@ -46,6 +47,15 @@ def remove_tree(top: Path) -> None:
                 os.chmod(inner, 0o700)
     if top.exists():
         shutil.rmtree(top)
+
+
+def _open_lock(entry: Path) -> TextIO:
+    try:
+        # Private, because a build can leave set-uid files.
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return open(entry.with_suffix(".lock"), "w")
+    except OSError as error:
+        raise SandboxError(f"{home()} can't be written: {error.strerror}. {MEND_HOME}") from None
 
 
 def _take(lock: int) -> bool:

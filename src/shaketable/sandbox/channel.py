@@ -37,10 +37,14 @@ class Channel:
         if not self._listener.done():
             request = next(self._ids)
             self._waiting[request] = asyncio.get_running_loop().create_future()
-            body = marshal.dumps((request, operation, arguments))
-            self._writer.write(REQUEST.pack(len(body)) + body)
+            self._send(request, operation, arguments)
             try:
                 answer = await self._waiting[request]
+            except asyncio.CancelledError:
+                # Or a command would go on working after its agent's time is up.
+                if not self._listener.done() and not self._writer.is_closing():
+                    self._send(next(self._ids), "abandon", {"abandoned": request})
+                raise
             finally:
                 del self._waiting[request]
         if answer is None:
@@ -51,6 +55,10 @@ class Channel:
 
     def close(self) -> None:
         self._writer.close()
+
+    def _send(self, request: int, operation: str, arguments: dict[str, object]) -> None:
+        body = marshal.dumps((request, operation, arguments))
+        self._writer.write(REQUEST.pack(len(body)) + body)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(asyncio.IncompleteReadError, OSError):

@@ -10,6 +10,7 @@ from pathlib import Path
 from shaketable.core.errors import SandboxError
 from shaketable.core.sandbox import Limits
 from shaketable.sandbox.bubblewrap import BubblewrapEnvironment
+from shaketable.sandbox.cache import MEND_HOME
 from shaketable.sandbox.hiding import hidden_paths
 from shaketable.sandbox.host_layer import host_image
 from shaketable.support.home import home
@@ -62,9 +63,7 @@ def _data_folder() -> Check:
     nearest = next(folder for folder in (home(), *home().parents) if os.path.exists(folder))
     if nearest.is_dir() and os.access(nearest, os.W_OK):
         return Check("data folder", True, f"{home()}, {shutil.disk_usage(nearest).free >> 30} GiB free")
-    return Check(
-        "data folder", False, f"{home()} can't be written", "Set SHAKETABLE_HOME to a folder of yours."
-    )
+    return Check("data folder", False, f"{home()} can't be written", MEND_HOME)
 
 
 async def _sandbox() -> Check:

@@ -36,6 +36,8 @@ _WRITTEN = {
     "etc/apt/apt.conf.d/99-one-user": 'APT::Sandbox::User "root";\n',
     "etc/pip.conf": f"[global]\ncert = /{CERTIFICATES}\nno-cache-dir = true\nroot-user-action = ignore\n"
     "disable-pip-version-check = true\n",
+    # `su` fails without these.
+    **dict.fromkeys(("etc/environment", "etc/security/limits.conf", "etc/security/pam_env.conf"), ""),
     "usr/sbin/policy-rc.d": "#!/bin/sh\nexit 101\n",  # installing a package starts no service
 }
 
@@ -47,9 +49,15 @@ def host_name() -> str:
         return platform.system()
 
 
+def host_key() -> str:
+    """Changes with the host's packages, and with the authorities that it trusts."""
+    watched = (*_PACKAGE_RECORDS, ssl.get_default_verify_paths().cafile or "")
+    stamps = [(file.st_mtime_ns, file.st_size) for file in map(os.stat, filter(os.path.exists, watched))]
+    return "host-" + digest(host_name(), platform.machine(), os.geteuid(), stamps, _WRITTEN, _PUBLIC)[:16]
+
+
 async def host_image() -> Image:
-    records = [os.stat(path).st_mtime_ns for path in _PACKAGE_RECORDS if os.path.exists(path)]
-    key = "host-" + digest(host_name(), platform.machine(), os.geteuid(), records)[:16]
+    key = host_key()
     await cached(key, lambda entry: in_thread(_write, entry))
     return Image((key,))
 

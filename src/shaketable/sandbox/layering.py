@@ -1,5 +1,6 @@
 """Turn what a build wrote into a layer of the cache."""
 
+import copy
 import tarfile
 from collections import Counter
 from pathlib import Path
@@ -8,7 +9,9 @@ from shaketable.core.errors import SandboxError
 from shaketable.core.sandbox import Sandbox
 from shaketable.sandbox.image import FILES, WORKSPACE
 from shaketable.sandbox.launch import system_folders
-from shaketable.sandbox.unpack import Unpacker
+from shaketable.sandbox.pack import OPAQUE
+from shaketable.sandbox.sparse import SPARSE
+from shaketable.sandbox.unpack import XATTR, Unpacker
 from shaketable.support.threads import in_thread
 
 # A folder of the task's own is copied for each sandbox up to this size, and overlaid beyond it.
@@ -34,11 +37,20 @@ def _split(changes: Path, entry: Path, workdir: str) -> None:
             with tarfile.open(entry / WORKSPACE, "w") as workspace:
                 for member in members:
                     if member.name in copied or member.name in folders_above:
-                        workspace.addfile(member, source.extractfile(member) if member.isreg() else None)
+                        content = source.extractfile(member) if member.isreg() else None
+                        workspace.addfile(_for_workspace(member, member.name in copied), content)
     (entry / FILES).mkdir()
     unpacker = Unpacker(lambda name: f"{entry}/{FILES}/{name}")
     unpacker.unpack(changes, lambda name: name not in copied)
     unpacker.finish()
+
+
+def _for_workspace(member: tarfile.TarInfo, copied: bool) -> tarfile.TarInfo:
+    """Holes are written out, and a folder that only leads to the copy must not hide the layer's files."""
+    dropped = (SPARSE,) if copied else (SPARSE, XATTR + OPAQUE)
+    plain = copy.copy(member)
+    plain.pax_headers = {key: text for key, text in member.pax_headers.items() if not key.startswith(dropped)}
+    return plain
 
 
 def _copied_names(members: list[tarfile.TarInfo], workdir: str) -> set[str]:

@@ -5,9 +5,12 @@ import stat
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import quote
 
+from shaketable.sandbox.sparse import add_sparse, is_sparse
 from shaketable.sandbox.unpack import XATTR
 
+OPAQUE = "user.overlay.opaque"  # on a folder that hides what lower layers have there
 _TYPES = {
     stat.S_IFDIR: tarfile.DIRTYPE,
     stat.S_IFREG: tarfile.REGTYPE,
@@ -22,13 +25,16 @@ class Packer:
         self._archive = archive
         self._first_names: dict[tuple[int, int], str] = {}
 
-    def add(self, path: str, name: str, status: os.stat_result, *, as_written: bool) -> None:
+    def add(
+        self, path: str, name: str, status: os.stat_result, *, as_written: bool, mode: int | None = None
+    ) -> None:
         """`as_written` keeps the owner and extended attributes, which count only inside a sandbox."""
         kind = _TYPES.get(stat.S_IFMT(status.st_mode))
         if kind is None:
             return  # a socket is nothing without its process
         member = tarfile.TarInfo(name)
-        member.type, member.mode, member.mtime = kind, stat.S_IMODE(status.st_mode), status.st_mtime
+        member.type, member.mtime = kind, status.st_mtime
+        member.mode = stat.S_IMODE(status.st_mode) if mode is None else mode
         if as_written and os.geteuid() == 0:
             member.uid, member.gid = status.st_uid, status.st_gid
         if as_written and (member.isreg() or member.isdir()):
@@ -45,14 +51,17 @@ class Packer:
             return
         member.size = status.st_size
         with open(path, "rb") as content:
-            self._archive.addfile(member, content)
+            if is_sparse(status):
+                add_sparse(self._archive, member, content.fileno())
+            else:
+                self._archive.addfile(member, content)
 
 
 def _attributes(path: str) -> Iterator[tuple[str, str]]:
     for key in os.listxattr(path):
         # The overlay's other notes describe a mount that is gone.
-        if key == "user.overlay.opaque" or (key.startswith("user.") and not key.startswith("user.overlay.")):
-            yield XATTR + key, os.getxattr(path, key).decode(errors="surrogateescape")
+        if key == OPAQUE or (key.startswith("user.") and not key.startswith("user.overlay.")):
+            yield XATTR + quote(os.fsencode(key)), os.getxattr(path, key).decode(errors="surrogateescape")
 
 
 def pack_files(files: Iterable[tuple[Path, str]], archive: Path, modes: dict[str, int] | None = None) -> Path:
@@ -60,17 +69,10 @@ def pack_files(files: Iterable[tuple[Path, str]], archive: Path, modes: dict[str
     with tarfile.open(archive, "w") as target:
         packer = Packer(target)
         for path, name in files:
-            status = path.lstat()
-            if modes and name in modes:
-                status = _with_mode(status, modes[name])
-            packer.add(str(path), name, status, as_written=False)
+            packer.add(str(path), name, path.lstat(), as_written=False, mode=(modes or {}).get(name))
     return archive
 
 
 def pack_scripts(folder: Path, archive: Path, entry_point: str) -> Path:
     files = ((path, path.relative_to(folder).as_posix()) for path in sorted(folder.rglob("*")))
     return pack_files(files, archive, {entry_point: 0o755})
-
-
-def _with_mode(status: os.stat_result, mode: int) -> os.stat_result:
-    return os.stat_result((stat.S_IFMT(status.st_mode) | mode, *status[1:]))

@@ -4,6 +4,8 @@ The host holds it open, so it outlives the sandbox. It is touched only before th
 the last process, when nothing can swap a folder for a link.
 """
 
+import functools
+import math
 import os
 import stat
 import tarfile
@@ -13,16 +15,29 @@ from pathlib import Path
 from shaketable.sandbox.guest.rootfs import ROOT_WRITES, SHARED_MEMORY, SYSTEM_WRITES
 from shaketable.sandbox.launch import system_folders
 from shaketable.sandbox.pack import Packer
+from shaketable.sandbox.sparse import is_too_large
 from shaketable.sandbox.unpack import DELETED, Stamp, Unpacker, stamp
 
 LONGEST_PATH = 3750  # bytes: what the kernel allows, less our prefix and one more name
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_CHUNK = 1 << 20
+
+
+@functools.lru_cache(maxsize=64)
+def room_for(workspace: Path | None) -> int:
+    """The megabytes that the task's own files take in a tmpfs."""
+    if workspace is None:
+        return 0
+    with tarfile.open(workspace) as archive:
+        return math.ceil(sum(math.ceil(member.size / _PAGE) for member in archive) * _PAGE / (1 << 20))
 
 
 class Store:
     def __init__(self, fd: int) -> None:
         self._top = f"/proc/self/fd/{fd}"
         self._mounted = (*system_folders(), "dev")
-        self._original: dict[str, Stamp] = {}
+        self._workspace: Path | None = None
+        self._original: dict[str, tuple[Stamp, tarfile.TarInfo]] = {}
         self.original_links: dict[str, str] = {}
 
     def _locate(self, name: str) -> str:
@@ -36,11 +51,13 @@ class Store:
             os.makedirs(self._locate(name))
             os.chmod(self._locate(name), 0o1777 if name == SHARED_MEMORY else 0o755)
         unpacker = Unpacker(self._locate, mount_points)
-        for name in unpacker.unpack(workspace) if workspace else ():
-            status = os.lstat(self._locate(name))
-            self._original[name] = stamp(status)
-            if stat.S_ISLNK(status.st_mode):
-                self.original_links[f"/{name}"] = os.readlink(self._locate(name))
+        self._workspace = workspace
+        members = {member.name: member for member in unpacker.unpack(workspace)} if workspace else {}
+        for name, member in members.items():
+            holder = members[member.linkname] if member.islnk() else member
+            self._original[name] = stamp(os.lstat(self._locate(name))), holder
+            if member.issym():
+                self.original_links[f"/{name}"] = member.linkname
         if snapshot:
             unpacker.unpack(snapshot)
         unpacker.finish()
@@ -48,22 +65,18 @@ class Store:
     def save(self, archive: Path) -> list[str]:
         """Write what differs from the image, and return the names that could not be kept."""
         left_out = []
-        space = os.statvfs(self._top)
-        room_for_holes = space.f_bfree * space.f_frsize
         present, folders = set(), {""}
         with open(archive, "wb") as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as target:
                 packer = Packer(target)
                 for name, path, status in self._walk():
-                    holes = status.st_size - status.st_blocks * 512 if stat.S_ISREG(status.st_mode) else 0
-                    if len(os.fsencode(name)) > LONGEST_PATH or holes > room_for_holes:
+                    if len(os.fsencode(name)) > LONGEST_PATH or is_too_large(status):
                         left_out.append(name)
                         continue
-                    room_for_holes -= max(holes, 0)
                     present.add(name)
                     if stat.S_ISDIR(status.st_mode):
                         folders.add(name)
-                    elif self._original.get(name) == stamp(status):
+                    elif self._is_unchanged(name, path, status):
                         continue
                     packer.add(path, name, status, as_written=True)
                 for name in self._original:
@@ -74,6 +87,17 @@ class Store:
             file.flush()
             os.fsync(file.fileno())
         return left_out
+
+    def _is_unchanged(self, name: str, path: str, status: os.stat_result) -> bool:
+        before, member = self._original.get(name, (None, None))
+        if not (self._workspace and member and before == stamp(status)):
+            return False
+        if not member.isreg():
+            return True
+        # A write through a memory map may leave the stamp as it was.
+        with open(path, "rb") as now, open(self._workspace, "rb") as original:
+            original.seek(member.offset_data)
+            return all(chunk == original.read(len(chunk)) for chunk in iter(lambda: now.read(_CHUNK), b""))
 
     def _walk(self) -> Iterator[tuple[str, str, os.stat_result]]:
         for writes in (ROOT_WRITES, SYSTEM_WRITES):

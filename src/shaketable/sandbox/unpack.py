@@ -4,14 +4,18 @@
 member goes only into a folder that this same unpacking made, so no link is ever followed.
 """
 
+import gzip
 import os
 import shutil
 import stat
 import tarfile
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 from shaketable.core.errors import SandboxError
+from shaketable.sandbox.sparse import write_sparse
 
 DELETED = "SHAKETABLE.deleted"  # a header on a member that the image has and the agent removed
 XATTR = "SCHILY.xattr."
@@ -19,8 +23,12 @@ XATTR = "SCHILY.xattr."
 Stamp = tuple[int, int, int]
 
 
+class DamagedArchive(SandboxError):
+    pass
+
+
 def stamp(status: os.stat_result) -> Stamp:
-    """Changes whenever the file does: no program can set a change time."""
+    """Changes whenever the file does, unless through a memory map: no program can set a change time."""
     return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
 
 
@@ -32,12 +40,18 @@ class Unpacker:
         self._folders: dict[str, tarfile.TarInfo | None] = dict.fromkeys(("", *folders))
         self._files: set[str] = set()
 
-    def unpack(self, archive: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[str]:
+    def unpack(self, archive: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[tarfile.TarInfo]:
         try:
+            _verify_checksum(archive)
             with tarfile.open(archive) as source:
-                return [self._add(source, member) for member in source if wanted(member.name)]
-        except (tarfile.TarError, EOFError) as error:
-            raise SandboxError(f"{archive} is damaged: {error}") from None
+                members = []
+                for member in source:
+                    if wanted(member.name):
+                        self._add(source, member)
+                        members.append(member)
+                return members
+        except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DamagedArchive(f"{archive} is damaged: {error}") from None
 
     def finish(self) -> None:
         """Folders get their modes last, since a read-only one would refuse its own files."""
@@ -45,7 +59,7 @@ class Unpacker:
             if member:
                 _set_attributes(self._locate(name), member)
 
-    def _add(self, source: tarfile.TarFile, member: tarfile.TarInfo) -> str:
+    def _add(self, source: tarfile.TarFile, member: tarfile.TarInfo) -> None:
         name = member.name
         parent, _, last = name.rpartition("/")
         if parent not in self._folders or last in ("", ".", "..") or name.startswith("/"):
@@ -55,12 +69,12 @@ class Unpacker:
         if deleted or not (member.isdir() and name in self._folders):
             self._remove(name, path)
         if deleted:
-            return name
+            return
         if member.isdir():
             if name not in self._folders:
                 os.mkdir(path, 0o700)
             self._folders[name] = member
-            return name
+            return
         if member.issym():
             os.symlink(member.linkname, path)
         elif member.islnk():
@@ -68,16 +82,18 @@ class Unpacker:
                 raise tarfile.TarError(f"{name!r} is a hard link to no file of the archive")
             os.link(self._locate(member.linkname), path)
             self._files.add(name)
-            return name
+            return
         elif member.isreg() and (content := source.extractfile(member)):
             with open(path, "xb") as file:
-                shutil.copyfileobj(content, file)
+                if member.sparse is None:
+                    shutil.copyfileobj(content, file)
+                else:
+                    write_sparse(member, content, file)
             self._files.add(name)
         else:
             # Device 0, 0 is an overlay's whiteout. No other device is ever made.
             os.mknod(path, stat.S_IFIFO if member.isfifo() else stat.S_IFCHR)
         _set_attributes(path, member)
-        return name
 
     def _remove(self, name: str, path: str) -> None:
         if name in self._folders:
@@ -90,12 +106,20 @@ class Unpacker:
             self._files.discard(name)
 
 
+def _verify_checksum(archive: Path) -> None:
+    """gzip checks it at the very end, which `tarfile` never reads."""
+    with open(archive, "rb") as file:
+        if file.peek(2).startswith(b"\x1f\x8b"):
+            gzip.GzipFile(fileobj=file).seek(0, os.SEEK_END)
+
+
 def _set_attributes(path: str, member: tarfile.TarInfo) -> None:
     if os.geteuid() == 0:
         os.lchown(path, member.uid, member.gid)
     if not member.issym():
         for key, value in member.pax_headers.items():
             if key.startswith(f"{XATTR}user."):
-                os.setxattr(path, key.removeprefix(XATTR), value.encode(errors="surrogateescape"))
+                name = unquote_to_bytes(key.removeprefix(XATTR))
+                os.setxattr(path, name, value.encode(errors="surrogateescape"))
         os.chmod(path, member.mode)
     os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)

@@ -10,6 +10,7 @@ from .rootfs import PRIVACY_CAPABILITY
 
 SIGKILL: int = _signal.SIGKILL
 _CANNOT_RUN = 126
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # as we were started, and as commands get it
 
 
 class Command:
@@ -76,6 +77,8 @@ def _input(data: bytes) -> int:
 
 
 def _find(program: bytes, env: dict[bytes, bytes]) -> bytes:
+    if b"/" in program:
+        return program
     candidates = (os.path.join(folder, program) for folder in env.get(b"PATH", b"").split(b":"))
     return next((path for path in candidates if os.access(path, os.X_OK)), program)
 
@@ -88,6 +91,7 @@ def _confine(private: dict[str, int], processes: int) -> None:
     allowed = processes if hard == resource.RLIM_INFINITY else min(processes, hard)
     resource.setrlimit(resource.RLIMIT_NPROC, (allowed, allowed))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
     if not private:
         linux.forbid_capability(PRIVACY_CAPABILITY)
         return

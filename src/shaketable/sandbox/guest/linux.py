@@ -5,6 +5,7 @@ import os
 
 MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC = 2, 4, 8, 0x1000, 0x4000
 _MNT_DETACH = 2
+_READ_ONLY = 1
 _CLONE_NEWNS = 0x20000
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _PR_CAPBSET_DROP = 24
@@ -28,7 +29,15 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 
 
 def make_read_only(path: str) -> None:
-    attributes = (ctypes.c_uint64 * 4)(1, 0, 0, 0)
+    _change_mounts(path, add=_READ_ONLY)
+
+
+def make_writable(path: str) -> None:
+    _change_mounts(path, remove=_READ_ONLY)
+
+
+def _change_mounts(path: str, add: int = 0, remove: int = 0) -> None:
+    attributes = (ctypes.c_uint64 * 4)(add, remove, 0, 0)
     _call("syscall", _MOUNT_SETATTR, _AT_FDCWD, path.encode(), _AT_RECURSIVE, attributes, 32, about=path)
 
 

@@ -34,6 +34,7 @@ def enter(layers: list[str], system: dict[str, list[str]], hidden: list[str], pr
     linux.mount("/dev", f"{_NEW_ROOT}/dev", flags=linux.MS_BIND | linux.MS_REC)
     # Devices still take writes, but root can no longer change the mode of the host's own nodes.
     linux.make_read_only(f"{_NEW_ROOT}/dev")
+    linux.make_writable(f"{_NEW_ROOT}/dev/pts")  # these terminals are the sandbox's own
     linux.mount(f"{STORE}/{SYSTEM_WRITES}/{SHARED_MEMORY}", f"{_NEW_ROOT}/dev/shm", flags=linux.MS_BIND)
     last_capability = _mount_proc(f"{_NEW_ROOT}/proc", processes)
     linux.switch_root(_NEW_ROOT)

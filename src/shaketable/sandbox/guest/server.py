@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]
 import marshal
 import os
+import resource
 import select
 import sys
 import time
@@ -27,6 +28,8 @@ class Server:
         self._next_patrol = float("inf")
 
     def serve(self) -> None:
+        # Each running command takes one of our descriptors, and a team runs a thousand at once.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (command.OPEN_FILES[1],) * 2)
         children, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
@@ -105,6 +108,20 @@ class Server:
         self._commands[pid] = started, pipe
         self._poll.register(pipe, select.POLLIN)
 
+    def abandon(self, request: int, abandoned: int) -> None:
+        for pid, (running, _) in self._commands.items():
+            if running.request == abandoned:
+                watchdog.kill_sessions({pid})
+
+    def kill_background(self, request: int) -> None:
+        """Only for when no command is running."""
+        watchdog.kill(-1)
+        try:
+            while True:
+                os.wait()
+        except ChildProcessError:
+            _answer(request)
+
     def remove_links(self, request: int, protected: list[str], trusted: dict[str, str]) -> None:
         removed = links.remove_links_into(self._store, protected, trusted)
         _answer(request, data=b"\0".join(os.fsencode(link) for link in removed[:100]))
@@ -145,10 +162,10 @@ class Server:
         if now < self._next_patrol:
             return
         killed = watchdog.patrol(self._memory_bytes, self._processes)
+        if late := {pid for pid, (running, _) in self._commands.items() if now >= running.deadline}:
+            watchdog.kill_sessions(late)
+            killed |= dict.fromkeys(late, KILLED_FOR_TIMEOUT)
         for pid, (running, _) in self._commands.items():
-            if now >= running.deadline:
-                watchdog.kill(-pid)
-                killed[pid] = KILLED_FOR_TIMEOUT
             running.killed_for = killed.get(pid, running.killed_for)
         # With thousands of processes, looking must not crowd out the work.
         finished = time.monotonic()

@@ -7,17 +7,17 @@ from .protocol import KILLED_FOR_MEMORY, KILLED_FOR_PROCESSES
 from .rootfs import RESERVED_PIDS
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_GROUP, _SESSION, _THREADS, _RESIDENT = 2, 3, 17, 21  # in /proc/PID/stat, after the name
 
 
 def patrol(memory_bytes: int, processes: int) -> dict[int, int]:
     """Kill what is over a limit, and return each session that lost a process, with the reason."""
     sessions: dict[int, int] = {}
     resident = threads = 0
-    for name in os.listdir("/proc"):
-        if name.isdigit() and name != "1" and (fields := _read(name, "stat").rpartition(b")")[2].split()):
-            sessions[int(name)] = int(fields[3])
-            threads += int(fields[17])
-            resident += int(fields[21]) * _PAGE
+    for pid, fields in _processes().items():
+        sessions[pid] = int(fields[_SESSION])
+        threads += int(fields[_THREADS])
+        resident += int(fields[_RESIDENT]) * _PAGE
     if threads > processes + RESERVED_PIDS:
         # Only reached where the kernel can't refuse the fork. Killing one by one would lose the race.
         kill(-1)
@@ -36,11 +36,27 @@ def patrol(memory_bytes: int, processes: int) -> dict[int, int]:
     return killed
 
 
+def kill_sessions(leaders: set[int]) -> None:
+    """`timeout` and job control start process groups of their own, within the command's session."""
+    for leader in leaders:
+        kill(leader)  # it may be too young to lead a group yet
+        kill(-leader)
+    for fields in _processes().values():
+        if int(fields[_SESSION]) in leaders:
+            kill(-int(fields[_GROUP]))
+
+
 def kill(pid: int) -> None:
     try:  # noqa: SIM105 (contextlib is slow to import)
         os.kill(pid, SIGKILL)
     except ProcessLookupError:
         pass
+
+
+def _processes() -> dict[int, list[bytes]]:
+    pids = (name for name in os.listdir("/proc") if name.isdigit() and name != "1")
+    found = {int(pid): _read(pid, "stat").rpartition(b")")[2].split() for pid in pids}
+    return {pid: fields for pid, fields in found.items() if fields}
 
 
 def _owned_bytes(pid: int) -> int:
