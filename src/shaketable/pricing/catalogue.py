@@ -40,7 +40,9 @@ def _find(provider: str, model_id: str, source: str) -> "ModelInfo":
         return model
     hint = nearest(model_id, (other.id for other in known.models))
     problem = f"{source} has no price for {provider}/{model_id:.100}."
-    raise UnknownPrice(" ".join(filter(None, [problem, hint, "A newer genai-prices may.", WRITE_THEM])))
+    raise UnknownPrice(
+        " ".join(filter(None, [problem, hint, "For a new model, upgrade genai-prices.", WRITE_THEM]))
+    )
 
 
 def _undated(model_id: str) -> str:
