@@ -7,6 +7,7 @@ from typing import Protocol
 from shaketable.core.base import Json
 from shaketable.core.model import Model, Reply, ToolCall
 from shaketable.core.settings import Settings
+from shaketable.core.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,26 @@ class Tool:
     name: str
     description: str
     parameters: Json
+
+
+class Assembly(Protocol):
+    """One streamed reply, on its way to being the body that an unstreamed call gives."""
+
+    ended: bool  # its end marker has come
+
+    @property
+    def failed(self) -> bool:
+        """An error has come. Usage may still follow."""
+
+    @property
+    def id(self) -> object:
+        """The provider's id for the call, as it was sent, or None."""
+
+    def add(self, data: str) -> None:
+        """Take one event's data. Raises ValueError for what can't be a part of the reply."""
+
+    def body(self) -> Json:
+        """So far, with any error, and with usage only if that is final. Raises ValueError."""
 
 
 class Dialect(Protocol):
@@ -34,10 +55,20 @@ class Dialect(Protocol):
     def output_limit(self, body: Json) -> int | None:
         """The most tokens, reasoning included, that a request lets the model write."""
 
+    def with_system(self, body: Json, text: str) -> Json:
+        """The request, with `text` at the end of its system prompt."""
+
     def user_item(self, text: str) -> Json: ...
+
+    def assistant_items(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Json]: ...
 
     def result_items(self, results: Sequence[tuple[str, str]]) -> list[Json]:
         """From each call's id and its result."""
+
+    def assembly(self) -> Assembly: ...
+
+    def usage(self, body: Json) -> Usage | None:
+        """From any body, even one that holds no reply."""
 
     def parse(self, body: Json) -> Reply:
         """Raises ValueError for a body that holds no reply."""
@@ -59,3 +90,14 @@ def calls_in(dialect: Dialect, items: Sequence[Json]) -> list[ToolCall]:
 
     dialect.map_calls(items, keep)
     return calls
+
+
+def results_in(dialect: Dialect, items: Sequence[Json]) -> list[str]:
+    results = []
+
+    def keep(_: str, result: str) -> str:
+        results.append(result)
+        return result
+
+    dialect.map_results(items, keep)
+    return results

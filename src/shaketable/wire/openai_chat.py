@@ -3,15 +3,20 @@
 import json
 from collections.abc import Callable, Sequence
 
-from pydantic import BaseModel, JsonValue, NonNegativeInt
+from pydantic import BaseModel, JsonValue
 
 from shaketable.core.base import Json
-from shaketable.core.dialect import Tool
+from shaketable.core.dialect import Assembly, Tool
 from shaketable.core.model import Model, Reply, Stop, ToolCall
 from shaketable.core.settings import Settings
 from shaketable.core.usage import Usage
-from shaketable.wire.fields import output_limit_in
+from shaketable.wire import fields
+from shaketable.wire.streams.chat import ChatAssembly
+from shaketable.wire.usage import openai_usage
+from shaketable.wire.vendors import with_vendor_rules
 
+_PLACES = {"temperature": "temperature", "model_seed": "seed", "reasoning_effort": "reasoning_effort"}
+_LIMITS = ("max_tokens", "max_completion_tokens")
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
 
 
@@ -36,14 +41,8 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
 
 
-class _Usage(BaseModel):
-    prompt_tokens: NonNegativeInt | None = None
-    completion_tokens: NonNegativeInt | None = None
-
-
 class _Completion(BaseModel):
     choices: tuple[_Choice]
-    usage: _Usage | None = None
 
 
 class OpenAIChat:
@@ -56,30 +55,46 @@ class OpenAIChat:
     def request(
         self, model: Model, settings: Settings, system: str, history: list[Json], tools: Sequence[Tool]
     ) -> Json:
+        limit_field = "max_completion_tokens" if model.provider == "openai" else "max_tokens"
         body = {
             "model": model.id,
             "messages": [{"role": "system", "content": system}, *history] if system else list(history),
             "tools": [{"type": "function", "function": vars(tool)} for tool in tools] or None,
-            "max_completion_tokens" if model.provider == "openai" else "max_tokens": model.output_limit(
-                settings
-            ),
-            "temperature": settings.temperature,
-            "seed": settings.model_seed,
-            "reasoning_effort": settings.reasoning_effort,
+            limit_field: model.output_limit(settings),
+            "stream": model.stream or None,
+            "stream_options": {"include_usage": True} if model.stream else None,
         }
-        return {name: value for name, value in body.items() if value is not None} | settings.extra_body
+        return with_vendor_rules(model, fields.with_settings(body, settings, _PLACES))
 
     def unsupported(self, settings: Settings) -> dict[str, str]:
-        return {}
+        found = fields.clashes(settings, _PLACES)
+        for place in _LIMITS:
+            found |= fields.clashes(settings, {"max_output_tokens": place})
+        return found
 
     def output_limit(self, body: Json) -> int | None:
-        return output_limit_in(body, "max_tokens", "max_completion_tokens")
+        return fields.output_limit_in(body, *_LIMITS)
+
+    def with_system(self, body: Json, text: str) -> Json:
+        prompts = [message["content"] for message in body["messages"] if message["role"] == "system"]
+        rest = [message for message in body["messages"] if message["role"] != "system"]
+        return body | {"messages": [{"role": "system", "content": fields.paragraphs(*prompts, text)}, *rest]}
 
     def user_item(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
+    def assistant_items(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Json]:
+        entries = {"tool_calls": [_with_call({}, call) for call in calls]} if calls else {}
+        return [{"role": "assistant", "content": text, **entries}]
+
     def result_items(self, results: Sequence[tuple[str, str]]) -> list[Json]:
         return [{"role": "tool", "tool_call_id": call, "content": text} for call, text in results]
+
+    def assembly(self) -> Assembly:
+        return ChatAssembly()
+
+    def usage(self, body: Json) -> Usage | None:
+        return openai_usage(body.get("usage"))
 
     def parse(self, body: Json) -> Reply:
         completion = _Completion.model_validate(body)
@@ -91,15 +106,12 @@ class OpenAIChat:
             item["tool_calls"] = [_with_call(entry, _tool_call(call)) for entry, call in pairs]
         else:
             item.setdefault("content", "")
-        counts, usage = completion.usage, None
-        if counts and counts.prompt_tokens is not None and counts.completion_tokens is not None:
-            usage = Usage(input_tokens=counts.prompt_tokens, output_tokens=counts.completion_tokens)
         stop = "refusal" if choice.message.refusal else _STOPS.get(choice.finish_reason, "end")
         envelope = {name: value for name, value in body.items() if name != "choices"}
-        return Reply([item], stop, usage, envelope | {"finish_reason": choice.finish_reason})
+        return Reply([item], stop, self.usage(body), envelope | {"finish_reason": choice.finish_reason})
 
     def text(self, items: Sequence[Json]) -> str:
-        return "\n".join(_text(item.get("content") or item.get("refusal")) for item in items)
+        return "\n".join(fields.text_of(item.get("content") or item.get("refusal")) for item in items)
 
     def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]:
         def changed(entry: Json) -> Json:
@@ -113,7 +125,7 @@ class OpenAIChat:
 
     def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
         return [
-            {**item, "content": change(item["tool_call_id"], item["content"])}
+            fields.with_result(item, "tool_call_id", "content", change)
             if item.get("role") == "tool"
             else item
             for item in items
@@ -129,9 +141,3 @@ def _tool_call(call: _Call) -> ToolCall:
 def _with_call(entry: Json, call: ToolCall) -> Json:
     function = {**entry.get("function", {}), "name": call.name, "arguments": call.arguments}
     return {"type": "function", **entry, "id": call.id, "function": function}
-
-
-def _text(content: object) -> str:
-    if isinstance(content, list):
-        return "".join(str(part.get("text", "")) for part in content)
-    return str(content or "")

@@ -1,0 +1,148 @@
+"""Anthropic's Messages."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from shaketable.core.base import Json
+from shaketable.core.dialect import Assembly, Tool
+from shaketable.core.model import Model, Reply, Stop, ToolCall
+from shaketable.core.settings import Settings
+from shaketable.core.usage import Usage
+from shaketable.wire import fields, untrusted
+from shaketable.wire.streams.messages import MessagesAssembly
+from shaketable.wire.usage import anthropic_usage
+from shaketable.wire.vendors import with_vendor_rules
+
+VERSION = "2023-06-01"
+FALLBACK_OUTPUT_LIMIT = 16_000  # the API takes no request without a limit
+_PLACES = {
+    "max_output_tokens": "max_tokens",
+    "temperature": "temperature",
+    "reasoning_effort": "output_config.effort",
+}
+_STOPS: dict[str | None, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+class _Block(BaseModel):
+    type: str
+    id: str | None = None
+    name: str | None = None
+    text: str | None = None
+
+
+class _Message(BaseModel):
+    content: list[_Block]
+    stop_reason: str | None = None
+
+
+class AnthropicMessages:
+    path = "/messages"
+    history_key = "messages"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
+
+    def request(
+        self, model: Model, settings: Settings, system: str, history: list[Json], tools: Sequence[Tool]
+    ) -> Json:
+        offered = [
+            {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in tools
+        ]
+        body = {
+            "model": model.id,
+            "system": system or None,
+            "messages": list(history),
+            "tools": offered or None,
+            "max_tokens": model.output_limit(settings) or FALLBACK_OUTPUT_LIMIT,
+            "stream": model.stream or None,
+        }
+        return with_vendor_rules(model, fields.with_settings(body, settings, _PLACES))
+
+    def unsupported(self, settings: Settings) -> dict[str, str]:
+        found = fields.clashes(settings, _PLACES, ["system"])
+        if settings.model_seed is not None:
+            found["model_seed"] = "Anthropic's API takes no seed. Leave it out."
+        if settings.reasoning_effort in ("none", "minimal"):
+            found["reasoning_effort"] = 'the least effort that Anthropic\'s API takes is "low".'
+        return found
+
+    def output_limit(self, body: Json) -> int | None:
+        return fields.output_limit_in(body, "max_tokens")
+
+    def with_system(self, body: Json, text: str) -> Json:
+        return body | {"system": fields.paragraphs(body.get("system"), text)}
+
+    def user_item(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def assistant_items(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Json]:
+        uses = [_with_call({"type": "tool_use"}, call) for call in calls]
+        return [{"role": "assistant", "content": [{"type": "text", "text": text}, *uses]}]
+
+    def result_items(self, results: Sequence[tuple[str, str]]) -> list[Json]:
+        blocks = [{"type": "tool_result", "tool_use_id": call, "content": text} for call, text in results]
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+    def assembly(self) -> Assembly:
+        return MessagesAssembly()
+
+    def usage(self, body: Json) -> Usage | None:
+        return anthropic_usage(body.get("usage"))
+
+    def parse(self, body: Json) -> Reply:
+        stop = _STOPS.get(_Message.model_validate(body).stop_reason, "end")
+        envelope = {name: value for name, value in body.items() if name != "content"}
+        blocks = list(body["content"])
+        if stop == "length" and blocks and blocks[-1]["type"] == "tool_use" and blocks[-1].get("input"):
+            # Arguments arrive parsed, so half a command could look whole.
+            envelope["cut_input"] = blocks[-1]["input"]
+            blocks[-1] = {**blocks[-1], "input": {}}
+        # Signed thinking goes back as it came. Blank text can't: the API rejects it.
+        blocks = [block for block in blocks if block["type"] != "text" or (block.get("text") or "").strip()]
+        items = self.map_calls([{"role": "assistant", "content": blocks}], lambda call: call)
+        return Reply(items, stop, self.usage(body), envelope)
+
+    def text(self, items: Sequence[Json]) -> str:
+        return "\n".join(fields.text_of(item.get("content")) for item in items)
+
+    def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]:
+        return _map_blocks(items, "tool_use", lambda block: _with_call(block, change(_tool_call(block))))
+
+    def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
+        return _map_blocks(
+            items, "tool_result", lambda block: fields.with_result(block, "tool_use_id", "content", change)
+        )
+
+
+def _map_blocks(items: Sequence[Json], kind: str, change: Callable[[Json], Json]) -> list[Json]:
+    return [
+        {**item, "content": [change(b) if b.get("type") == kind else b for b in item["content"]]}
+        if isinstance(item.get("content"), list)
+        else item
+        for item in items
+    ]
+
+
+def _tool_call(block: Json) -> ToolCall:
+    arguments = json.dumps(block.get("input"), ensure_ascii=False)
+    return ToolCall(block.get("id") or "", block.get("name") or "", arguments)
+
+
+def _with_call(block: Json, call: ToolCall) -> Json:
+    """The API holds arguments as an object, so any others become an empty one."""
+    arguments = None
+    with suppress(ValueError):
+        arguments = untrusted.loads(call.arguments)
+    return {
+        **block,
+        "id": call.id,
+        "name": call.name,
+        "input": arguments if isinstance(arguments, dict) else {},
+    }

@@ -1,0 +1,39 @@
+"""What each vendor is sent beyond its API, so that a call costs what the plan says and is a fresh sample."""
+
+from shaketable.core.base import Json
+from shaketable.core.dialect import Dialect
+from shaketable.core.model import Model
+from shaketable.wire.fields import table_in
+
+
+def headers_for(model: Model, dialect: Dialect, key: str | None) -> dict[str, str]:
+    if model.provider != "openrouter":
+        return dialect.headers(key)
+    # Said outright, since an account's preset could turn the cache on and make repeats identical.
+    uncached = dialect.headers(None) | {"X-OpenRouter-Cache": "false"}
+    return uncached | ({"Authorization": f"Bearer {key}"} if key else {})
+
+
+def with_vendor_rules(model: Model, body: Json) -> Json:
+    """Applied last, to a body from anywhere."""
+    if model.provider == "openrouter":
+        return body | {"provider": _routing(model, table_in(body, "provider"))}
+    if model.provider == "openai":
+        return body | {"service_tier": "default"}
+    if model.provider == "anthropic" and model.api == "anthropic":
+        return {"cache_control": {"type": "ephemeral"}} | body | {"service_tier": "standard_only"}
+    return body
+
+
+def _routing(model: Model, asked: Json) -> Json:
+    tiers = model.prices.tiers if model.prices else ()
+    ceilings = {
+        "prompt": max((tier.input for tier in tiers), default=0),
+        "completion": max((tier.output for tier in tiers), default=0),
+    }
+    prices = dict(table_in(asked, "max_price"))
+    for name, ceiling in ceilings.items():
+        stricter = type(prices.get(name)) in (int, float) and 0 <= prices[name] < ceiling
+        prices[name] = prices[name] if stricter else ceiling
+    pinned = {"only": list(model.pin), "allow_fallbacks": False} if model.pin else {}
+    return asked | {"max_price": prices, "require_parameters": True} | pinned
