@@ -2,23 +2,32 @@
 
 import asyncio
 import copy
-import email.utils
 import json
-import time
 from contextlib import suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import aiohttp
 
+from shaketable.core.base import Json
 from shaketable.core.model import Model, Reply, Script
 from shaketable.core.secrets import redact
+from shaketable.core.usage import Usage
+from shaketable.gateway.reading import MAX_REPLY_BYTES, Reading, TooLarge
 from shaketable.gateway.stage import Request
 from shaketable.wire import untrusted
 from shaketable.wire.dialects import DIALECTS
-from shaketable.wire.failures import Cause, ProviderError, cause_of, error_inside
+from shaketable.wire.failures import (
+    Cause,
+    ProviderError,
+    cause_of,
+    error_inside,
+    rejects_key,
+    seconds_to_wait,
+    surely_unbilled,
+)
+from shaketable.wire.vendors import headers_for
 
-MAX_REPLY_BYTES = 32 << 20
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -48,63 +57,109 @@ class HttpProvider:
         self._reached = False
 
     async def __call__(self, request: Request) -> Reply:
+        def on_id(generation: str) -> None:
+            if self._model.provider == "openrouter":
+                request.on_generation(self._without_key(generation))
+
+        async with await self._post(request) as response:
+            reading = Reading(response, on_id)
+            try:
+                if _is_stream(request, response):
+                    await reading.read_stream(self._dialect.assembly())
+                else:
+                    await reading.read_whole()
+            except TooLarge:
+                message = f"{self._url} answered with more than {MAX_REPLY_BYTES >> 20} MiB."
+                raise ProviderError(Cause.BAD_REQUEST, response.status, message) from None
+        body = self._body(reading.text)
+        reading.note_id(body.get("id"))
+        if str(body.get("request_id")).startswith("gen-"):  # where OpenRouter's Messages errors keep it
+            reading.note_id(body["request_id"])
+        if response.status == 200 and not reading.broken and not error_inside(body):
+            with suppress(ValueError):
+                return self._dialect.parse(body)
+        raise self._failure(response, reading, body)
+
+    async def _post(self, request: Request) -> aiohttp.ClientResponse:
+        sent = False
+
+        def on_sent() -> None:
+            nonlocal sent
+            sent = True
+            request.on_sent()
+
         try:
-            async with self._session.post(
+            response = await self._session.post(
                 self._url,
                 json=request.body,
-                headers=self._dialect.headers(self._key),
+                headers=headers_for(self._model, self._dialect, self._key),
                 allow_redirects=False,
-                trace_request_ctx={"on_sent": request.on_sent},
-            ) as response:
-                text = self._without_key(await self._read(response))
+                trace_request_ctx={"on_sent": on_sent},
+            )
         except (aiohttp.ClientError, TimeoutError) as error:
             never_there = isinstance(error, aiohttp.ClientConnectorError) and not self._reached
             cause = Cause.MISCONFIGURED if never_there else Cause.PASSING
-            message = self._without_key(f"{self._url} gave no reply: {error or type(error).__name__}")
-            raise ProviderError(cause, None, message) from None
+            message = f"{self._url} gave no reply: {self._quote(str(error) or type(error).__name__)}"
+            raise ProviderError(cause, None, message, maybe_billed=sent) from None
         self._reached = True
-        if response.status != 200:
-            raise self._error(
-                response.status, text, _seconds_to_wait(response.headers.get("Retry-After", ""))
-            )
+        return response
+
+    def _body(self, text: str) -> Json:
+        """Empty for anything but an object. It is written out afresh, so that no escape can hide the key."""
         try:
             body = untrusted.loads(text)
-            if isinstance(body, dict) and (inside := error_inside(body)):
-                raise self._error(200, json.dumps(inside))
-            return self._dialect.parse(body)
+            if self._key:
+                plain = json.dumps(body, ensure_ascii=False)
+                body = body if (hidden := self._without_key(plain)) == plain else json.loads(hidden)
         except ValueError:
-            message = f"{self._url} answered with no {self._model.api} reply: {text:.300}"
-            raise ProviderError(Cause.PASSING, 200, message) from None
+            return {}
+        return body if isinstance(body, dict) else {}
 
-    async def _read(self, response: aiohttp.ClientResponse) -> str:
-        content = bytearray()
-        async for chunk in response.content.iter_any():
-            content += chunk
-            if len(content) > MAX_REPLY_BYTES:
-                message = f"{self._url} answered with more than {MAX_REPLY_BYTES >> 20} MiB."
-                raise ProviderError(Cause.BAD_REQUEST, response.status, message)
-        return content.decode(errors="replace")
+    def _failure(self, response: aiohttp.ClientResponse, reading: Reading, body: Json) -> ProviderError:
+        status, error, cause = response.status, error_inside(body), Cause.PASSING
+        said = self._quote(json.dumps(error or body, ensure_ascii=False) if body else reading.text)
+        if error or status != 200:
+            error = error or body or {"message": said}
+            cause = cause_of(status, error)
+            message = f"{self._url} answered {status}: {said}{self._advice(cause, status, error)}"
+        elif reading.broken:
+            message = f"{self._url} broke off its reply: {reading.broken}. {self._quote(reading.bad_event)}"
+        else:
+            cause, message = (
+                Cause.PASSING,
+                f"{self._url} answered with no {self._model.api} reply: {said:.300}",
+            )
+        usage = self._dialect.usage(body)
+        if usage == Usage():
+            usage = None  # bare zeros beside an error fill a field, and are no bill
+        unbilled = usage is None and surely_unbilled(status, has_generation=reading.generation is not None)
+        wait = seconds_to_wait(response.headers)
+        return ProviderError(cause, status, message.strip(), wait, usage, maybe_billed=not unbilled)
+
+    def _advice(self, cause: Cause, status: int, error: Json) -> str:
+        variable = self._model.api_key_env
+        if cause is Cause.OUT_OF_CREDIT:
+            return "\nThe provider says that the credit is used up. Add some, or raise its limit there."
+        if cause is not Cause.MISCONFIGURED:
+            return ""
+        if status == 403 or rejects_key(status, error):
+            return f"\nCheck the key in {variable}." if variable else "\nName its key with api_key_env."
+        if self._model.provider == "openrouter":
+            return "\nCheck the model's id, and that a provider fits its pin, its prices and every setting."
+        return "\nCheck the model's base_url and id."
 
     def _without_key(self, text: str) -> str:
         return redact(text, [self._key or ""])
 
-    def _error(self, status: int, text: str, retry_after: float | None = None) -> ProviderError:
-        cause = cause_of(status, text)
-        message = f"{self._url} answered {status}: {' '.join(text[:1000].split())}"
-        if cause is Cause.MISCONFIGURED and status in (401, 403):
-            variable = self._model.api_key_env
-            message += f"\nCheck the key in {variable}." if variable else "\nName its key with api_key_env."
-        elif cause is Cause.MISCONFIGURED:
-            message += "\nCheck the model's base_url and id."
-        return ProviderError(cause, status, message, retry_after)
+    def _quote(self, text: str) -> str:
+        """Shortened last, since half a key would not be recognised."""
+        return " ".join(self._without_key(text)[:1000].split())
 
 
-def _seconds_to_wait(header: str) -> float | None:
-    with suppress(ValueError):
-        return max(0.0, float(header))
-    with suppress(ValueError):
-        return email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-    return None
+def _is_stream(request: Request, response: aiohttp.ClientResponse) -> bool:
+    """A server may answer a request for a stream with one body, above all when that is an error."""
+    asked = bool(request.body.get("stream")) and response.content_type != "application/json"
+    return response.status == 200 and (asked or response.content_type == "text/event-stream")
 
 
 class ScriptedProvider:

@@ -5,10 +5,11 @@ import re
 from dataclasses import replace
 
 from shaketable.core.base import Json
-from shaketable.core.model import Reply
+from shaketable.core.dialect import Dialect, calls_in, results_in
+from shaketable.core.model import Reply, ToolCall
 from shaketable.gateway.stage import Request, Send
 from shaketable.wire import bash_tool
-from shaketable.wire.openai_chat import OpenAIChat
+from shaketable.wire.dialects import DIALECTS
 
 _RULES = (
     "To run a command, reply with it in one ```bash block, and wait for its result. "
@@ -25,40 +26,42 @@ _LAST_EXAMPLE = "Those were examples, and none of them ran. Here is the task.\n\
 
 
 class TextStage:
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, dialect: Dialect = DIALECTS["openai-chat"]) -> None:
         self._send = send
+        self._dialect = dialect
 
     async def __call__(self, request: Request) -> Reply:
-        body = {name: value for name, value in request.body.items() if name != "tools"}
-        reply = await self._send(replace(request, body=body | {"messages": _as_text(body["messages"])}))
-        return replace(reply, items=[_with_call(item) for item in reply.items])
+        dialect, key = self._dialect, self._dialect.history_key
+        body = dialect.with_system({n: value for n, value in request.body.items() if n != "tools"}, _RULES)
+        reply = await self._send(replace(request, body=body | {key: self._as_text(body[key])}))
+        return replace(reply, items=dialect.assistant_items(*_split(dialect.text(reply.items))))
+
+    def _as_text(self, history: list[Json]) -> list[Json]:
+        dialect = self._dialect
+        plain = [item for item in history if item.get("role") == "system"]
+        first, *rest = (item for item in history if item.get("role") != "system")
+        for task, command, output, answer in _EXAMPLES:
+            for asked, said in (task, f"```bash\n{command}\n```"), (f"Exit code: 0\n{output}", answer):
+                plain += [dialect.user_item(asked), *dialect.assistant_items(said)]
+        plain.append(dialect.user_item(_LAST_EXAMPLE + dialect.text([first])))
+        for item in rest:
+            if results := results_in(dialect, [item]):
+                plain += map(dialect.user_item, results)
+            elif not calls_in(dialect, [item]):
+                plain.append(item)
+            elif text := dialect.text([item]):
+                plain += dialect.assistant_items(text)
+        return plain
 
 
-def _as_text(messages: list[Json]) -> list[Json]:
-    system = [message["content"] for message in messages if message["role"] == "system"]
-    first, *rest = (message for message in messages if message["role"] != "system")
-    plain = [{"role": "system", "content": "\n\n".join([*system, _RULES])}]
-    for task, command, output, answer in _EXAMPLES:
-        turns = task, f"```bash\n{command}\n```", f"Exit code: 0\n{output}", answer
-        plain += [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(turns)]
-    plain.append({"role": "user", "content": _LAST_EXAMPLE + first["content"]})
-    for message in rest:
-        if message["role"] == "tool":
-            plain.append({"role": "user", "content": message["content"]})
-        else:
-            plain.append({name: value for name, value in message.items() if name != "tool_calls"})
-    return plain
-
-
-def _with_call(item: Json) -> Json:
-    item = {"content": ""} | {name: value for name, value in item.items() if name != "tool_calls"}
-    text = OpenAIChat().text([item])
+def _split(text: str) -> tuple[str, list[ToolCall]]:
+    """What the history keeps of a reply, and its call if it makes one."""
     opening = _OPENING.search(text)
     if not opening:
-        return item
+        return text, []
     closing = re.compile(rf"(?m)^[ \t]*+{opening[1]}[ \t\r]*$|{opening[1]}\Z").search(text, opening.end())
     # An unclosed block is a malformed call: it may have been cut in the middle of a command.
     arguments = {"command": text[opening.end() : closing.start()].strip()} if closing else {}
-    call = {"id": "", "function": {"name": bash_tool.TOOL.name, "arguments": json.dumps(arguments)}}
+    call = ToolCall("", bash_tool.TOOL.name, json.dumps(arguments))
     # After the block, a model tends to imagine the result. That part is left out of its history.
-    return item | {"content": text[: closing.end()] if closing else text, "tool_calls": [call]}
+    return text[: closing.end()] if closing else text, [call]
