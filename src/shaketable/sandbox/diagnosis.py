@@ -11,11 +11,12 @@ from shaketable.core.errors import SandboxError
 from shaketable.core.sandbox import Limits
 from shaketable.sandbox.bubblewrap import BubblewrapEnvironment
 from shaketable.sandbox.cache import MEND_HOME
-from shaketable.sandbox.hiding import hidden_paths
+from shaketable.sandbox.hiding import hidden_paths, is_in_system_folder
 from shaketable.sandbox.host_layer import host_image
 from shaketable.support.home import home
 
 OLDEST_KERNEL = (5, 12)
+KERNEL_SETTINGS = Path("/proc/sys")
 _INSTALLERS = {
     "apt-get": "apt-get install bubblewrap",
     "dnf": "dnf install bubblewrap",
@@ -60,6 +61,12 @@ def _bubblewrap() -> Check:
 
 
 def _data_folder() -> Check:
+    if is_in_system_folder(home()):
+        # The kernel refuses an overlay of which one layer lies inside another.
+        top = f"/{home().parts[1]}"
+        return Check(
+            "data folder", False, f"{home()} is in {top}", f"Set SHAKETABLE_HOME to a folder outside {top}."
+        )
     nearest = next(folder for folder in (home(), *home().parents) if os.path.exists(folder))
     if nearest.is_dir() and os.access(nearest, os.W_OK):
         return Check("data folder", True, f"{home()}, {shutil.disk_usage(nearest).free >> 30} GiB free")
@@ -74,18 +81,18 @@ async def _sandbox() -> Check:
         ) as box:
             done = await box.run("PATH=/usr/bin:/bin; touch /probe && tar --version", timeout_sec=30)
     except SandboxError as error:
-        return Check("sandbox", False, str(error).partition("\n")[0], namespace_mend(Path("/proc/sys")))
+        return Check("sandbox", False, str(error).partition("\n")[0], _namespace_mend())
     if done.exit_code:
         return Check("sandbox", False, done.output.strip(), "Install bash, coreutils and GNU tar.")
     owners = "" if os.geteuid() == 0 else "; without root, packages that change a file's owner won't install"
     return Check("sandbox", True, f"started, and ran a command{owners}")
 
 
-def namespace_mend(settings: Path) -> str:
+def _namespace_mend() -> str:
     """Distributions restrict user namespaces in three different ways."""
 
     def setting(name: str) -> str:
-        file = settings / name
+        file = KERNEL_SETTINGS / name
         return file.read_text().strip() if os.access(file, os.R_OK) else ""
 
     sudo = _sudo()

@@ -27,8 +27,12 @@ def hidden_paths(secrets: Iterable[Path] = ()) -> list[str]:
     return sorted(str(path) for path in inside if inside.isdisjoint(path.parents))
 
 
+def is_in_system_folder(path: Path) -> bool:
+    return any(path.is_relative_to(f"/{name}") for name in system_folders())
+
+
 def _can_hide(path: Path) -> bool:
-    top, *below = path.parts[1:] or ("",)
-    if top not in system_folders():
+    if not is_in_system_folder(path):
         return False
+    top, *below = path.parts[1:]
     return bool(below) and not (top == "usr" and len(below) == 1 and below[0] in _NEEDED)

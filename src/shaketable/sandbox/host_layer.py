@@ -40,6 +40,12 @@ _WRITTEN = {
     **dict.fromkeys(("etc/environment", "etc/security/limits.conf", "etc/security/pam_env.conf"), ""),
     "usr/sbin/policy-rc.d": "#!/bin/sh\nexit 101\n",  # installing a package starts no service
 }
+# Without root, a file of the host's can't be changed in place or given away. Upgrades do the one, and the
+# triggers of the host's packages (man-db's, on almost any install) do the other.
+_WRITTEN_WITHOUT_ROOT = {
+    "etc/apt/apt.conf.d/99-no-upgrade": 'APT::Get::Upgrade "false";\n',
+    "var/lib/dpkg/triggers/File": "",
+}
 
 
 def host_name() -> str:
@@ -53,13 +59,17 @@ def host_key() -> str:
     """Changes with the host's packages, and with the authorities that it trusts."""
     watched = (*_PACKAGE_RECORDS, ssl.get_default_verify_paths().cafile or "")
     stamps = [(file.st_mtime_ns, file.st_size) for file in map(os.stat, filter(os.path.exists, watched))]
-    return "host-" + digest(host_name(), platform.machine(), os.geteuid(), stamps, _WRITTEN, _PUBLIC)[:16]
+    return "host-" + digest(host_name(), platform.machine(), os.geteuid(), stamps, _written(), _PUBLIC)[:16]
 
 
 async def host_image() -> Image:
     key = host_key()
     await cached(key, lambda entry: in_thread(_write, entry))
     return Image((key,))
+
+
+def _written() -> dict[str, str]:
+    return _WRITTEN | _WRITTEN_WITHOUT_ROOT if os.geteuid() else _WRITTEN
 
 
 def _write(entry: Path) -> None:
@@ -72,8 +82,8 @@ def _write(entry: Path) -> None:
         for path in Path("/").glob(pattern):
             _copy_public(path, root / path.relative_to("/"))
     _copy_certificates(root / CERTIFICATES)
-    for name, text in {**_WRITTEN, **_system_accounts()}.items():
-        (root / name).parent.mkdir(exist_ok=True)
+    for name, text in {**_written(), **_system_accounts()}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
         (root / name).chmod(0o755 if text.startswith("#!") else 0o644)
     for folder, _, _ in os.walk(root):

@@ -22,7 +22,7 @@ _NOT_COPIED = shutil.ignore_patterns(
 )  # fmt: skip
 _PIP = "#!/usr/local/bin/python\nimport sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
 _SET_UP = """set -e
-PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 ldconfig -X || true
 python -c 'import pip' 2>/dev/null || python -m ensurepip --default-pip
 """
