@@ -9,10 +9,12 @@ if TYPE_CHECKING:
         analyze_run,
         check_machine,
         init_study,
+        list_budgets,
         plan_experiment,
         run_demo,
         run_experiment,
         run_experiment_async,
+        update_budget,
         write_report,
     )
     from shaketable.core.errors import ShaketableError
@@ -23,10 +25,12 @@ __all__ = [
     "analyze_run",
     "check_machine",
     "init_study",
+    "list_budgets",
     "plan_experiment",
     "run_demo",
     "run_experiment",
     "run_experiment_async",
+    "update_budget",
     "write_report",
 ]
 

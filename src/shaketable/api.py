@@ -11,39 +11,44 @@ from shaketable.analysis.files import write_results
 from shaketable.analysis.results import Summary
 from shaketable.analysis.rows import trial_rows
 from shaketable.analysis.summary import summarise
+from shaketable.budget.statement import Budget, change_limit, settle_lost, statement, statements
 from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Experiment
 from shaketable.design.loading import load_experiment
-from shaketable.design.preview import Preview, preview
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record
 from shaketable.record.writing import claim
 from shaketable.report.site import write_site
+from shaketable.run.preview import Preview, preview
 from shaketable.run.progress import Progress
+from shaketable.run.reconciling import reconcile_budget
 from shaketable.run.runner import default_jobs, run_plan
 from shaketable.sandbox.diagnosis import Check, diagnose
 from shaketable.studies.catalogue import DEFAULT_STUDY, builtins, find_study
+from shaketable.support.threads import run_apart
 
 PathLike = str | os.PathLike[str]
 MAX_JOBS = 1000
 
 
-def plan_experiment(file: PathLike) -> Preview:
-    """Check an experiment file, and say what it would run. Spends nothing."""
-    return preview(load(file))
+def plan_experiment(file: PathLike, *, pilot: PathLike | None = None) -> Preview:
+    """Check an experiment file, and say what it would run and cost. Spends nothing."""
+    return preview(load(file), read_record(Path(pilot)) if pilot else None)
 
 
-def run_experiment(file: PathLike, out: PathLike | None = None, *, jobs: int | None = None) -> Summary:
-    """Run into `out` (by default `runs/NAME`), or resume there. See `Summary.complete`."""
-    return asyncio.run(run_experiment_async(file, out, jobs=jobs))
+def run_experiment(
+    file: PathLike, out: PathLike | None = None, *, jobs: int | None = None, yes: bool = False
+) -> Summary:
+    """Run into `out` (by default `runs/NAME`), or resume there. A paid run needs `yes`."""
+    return asyncio.run(run_experiment_async(file, out, jobs=jobs, yes=yes))
 
 
 async def run_experiment_async(
-    file: PathLike, out: PathLike | None = None, *, jobs: int | None = None
+    file: PathLike, out: PathLike | None = None, *, jobs: int | None = None, yes: bool = False
 ) -> Summary:
     """`run_experiment`, for notebooks and other code with an event loop of its own."""
     experiment = load(file)
-    return await carry_out(experiment, Path(out or default_out(experiment)), jobs, Progress())
+    return await carry_out(experiment, Path(out or default_out(experiment)), jobs, Progress(), yes=yes)
 
 
 def run_demo(study: str = DEFAULT_STUDY, out: PathLike | None = None) -> Summary:
@@ -75,9 +80,27 @@ def init_study(study: str, folder: PathLike | None = None) -> Path:
     return target / found.experiment.name
 
 
+def list_budgets() -> list[Budget]:
+    """Every budget, with what each experiment has spent of it."""
+    return statements()
+
+
+def update_budget(
+    name: str, *, limit_usd: float | None = None, reconcile: bool = False, settle_usd: float | None = None
+) -> Budget:
+    """Ask OpenRouter what lost calls cost, settle the rest at `settle_usd` in all, or set the limit."""
+    if reconcile:
+        run_apart(reconcile_budget(name))
+    if settle_usd is not None:
+        settle_lost(name, settle_usd)
+    if limit_usd is not None:
+        change_limit(name, limit_usd)
+    return statement(name)
+
+
 def check_machine() -> list[Check]:
     """What this machine can run, and the mend for what it can't."""
-    return asyncio.run(diagnose())
+    return run_apart(diagnose())
 
 
 def load(file: PathLike) -> Experiment:
@@ -93,13 +116,15 @@ def demo_out(study: str) -> Path:
     return Path("runs", f"demo-{study.lower()}")
 
 
-async def carry_out(experiment: Experiment, out: Path, jobs: int | None, progress: Progress) -> Summary:
+async def carry_out(
+    experiment: Experiment, out: Path, jobs: int | None, progress: Progress, *, yes: bool
+) -> Summary:
     if jobs is not None and not 1 <= jobs <= MAX_JOBS:
         raise ShaketableError(f"jobs should be from 1 to {MAX_JOBS:,}, not {jobs}.")
     folder = RunFolder(out.absolute())
     with claim(folder):
         try:
-            await run_plan(experiment, folder, jobs or default_jobs(), progress)
+            await run_plan(experiment, folder, jobs or default_jobs(), progress, yes=yes)
         except (asyncio.CancelledError, OSError):
             with suppress(ShaketableError, OSError):
                 _derive(folder)

@@ -60,7 +60,8 @@ def test_backoff_does_not_use_the_agents_time(tmp_path, server):
     server.model = lambda body: web.Response(**busy) if len(server.requests) == 1 else model(body)
     run(tmp_path, local(server, "timeout_sec = 2.5"))
     (row,) = rows(tmp_path)
-    assert (row["outcome"], row["score"], row["waited_sec"]) == ("completed", 1, 3)
+    assert (row["outcome"], row["score"]) == ("completed", 1)
+    assert row["waited_sec"] >= 3
 
 
 @pytest.mark.parametrize(

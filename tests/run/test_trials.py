@@ -94,7 +94,7 @@ async def test_each_episode_starts_from_the_last_and_scores_are_averaged(tmp_pat
     experiment = api.load(write_experiment(tmp_path, ORACLE))
     task = experiment.tasks["task"]
     experiment = replace(experiment, tasks={"task": replace(task, episodes=task.episodes * 3)})
-    await api.carry_out(experiment, tmp_path / "out", 1, Progress())
+    await api.carry_out(experiment, tmp_path / "out", 1, Progress(), yes=False)
     assert [event["score"] for event in events(tmp_path, "graded")] == [1, 2, 3]
     assert (rows(tmp_path)[0]["episodes"], rows(tmp_path)[0]["score"]) == (3, 2)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shaketable.analysis.results import ConditionSummary, TrialRow
+from shaketable.core.budget import dollars
 from shaketable.core.outcome import Outcome
 from shaketable.record.reading import Record
 
@@ -20,7 +21,11 @@ def notices(record: Record, conditions: list[ConditionSummary], rows: list[Trial
             yield _no_faults(condition, condition.chance_of_no_faults)
     yield from _silent_models(record, counted)
     if cut := sum(row.replies_cut for row in counted):
-        yield f"Replies cut at the output limit: {cut:,}."
+        yield f"Replies cut at the output limit: {cut:,}. Raise max_output_tokens if that is too many."
+    if held := sum(row.held_usd for row in rows):
+        yield f"The usage of some calls never arrived. They may have cost up to {dollars(held)} more."
+    if overbilled := sum(row.overbilled_calls for row in rows):
+        yield f"Calls billed above their reservation: {overbilled:,}. A price or a limit didn't hold."
     yield from _stand_ins(record)
     yield from record.sittings[-1].notices
 

@@ -28,6 +28,8 @@ class TrialRow(Frozen):
     episodes: int
     seconds: float
     cost_usd: float
+    held_usd: float
+    overbilled_calls: int
     model_calls: int
     input_tokens: int
     output_tokens: int
@@ -64,11 +66,13 @@ class ConditionSummary(Measures):
     name: str
     scripted: bool
     planned: int
+    pass_rate_of_all: float | None  # as if every trial with no score had failed
     pass_rate_across_tasks: Estimate | None
     pass_hat_k: dict[int, float]
     mean_scores: dict[str, float]
     by_task: dict[str, Measures]
     cost_usd: float
+    held_usd: float
     tool_calls: int
     eligible_calls: int
     faults_scheduled: int
@@ -97,6 +101,7 @@ class Summary(Frozen):
     finished: int
     stopped: str | None
     cost_usd: float
+    held_usd: float
     conditions: list[ConditionSummary]
     contrasts: list[ContrastSummary]
     notices: list[str]

@@ -1,6 +1,8 @@
 """Progress while a run is under way: one line that is redrawn, or plain lines for a log."""
 
+import asyncio
 import datetime
+import sys
 import time
 
 from rich.console import Console
@@ -8,8 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from shaketable.cli.terminal import say
+from shaketable.core.budget import dollars
 from shaketable.core.events import AttemptEnded
-from shaketable.report.figures import dollars
 from shaketable.run.progress import Progress
 
 _LOG_EVERY_SEC = 15
@@ -26,6 +28,19 @@ class LiveProgress(Progress):
 
     def notice(self, text: str) -> None:
         say(self._console, text)
+
+    async def agrees(self) -> bool:
+        if not (sys.stdin and sys.stdin.isatty()):
+            return False
+        self._console.print("Go ahead? [y/N] ", end="")
+        # A blocking read would keep Ctrl-C from the event loop.
+        loop, typed = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(sys.stdin, typed.set)
+        try:
+            await typed.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+        return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
     def started(self, trials: int, finished: int, spent_usd: float) -> None:
         self._trials, self._finished, self._spent_usd = trials, finished, spent_usd

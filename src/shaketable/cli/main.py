@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from shaketable.cli.status import BAD_INPUT, CHECK_FAILED, STOPPED
-from shaketable.core.errors import ShaketableError
+from shaketable.core.errors import CheckFailed, ShaketableError
 
 app = typer.Typer(
     help="Run controlled experiments on AI agents. Start with: shaketable demo",
-    epilog="Exit status: 0 done; 1 a check failed; 2 bad input; 3 stopped early, and resumable.",
+    epilog="Exit status: 0 done; 1 a check failed; 2 bad input or no approval; 3 stopped, and resumable.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -72,12 +72,18 @@ def init(
 
 
 @app.command()
-def plan(file: File, as_json: AsJson = False) -> None:
-    """Show the conditions and the trials; spend nothing."""
+def plan(
+    file: File,
+    pilot: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="A run to estimate the cost from.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the conditions, the trials and the cost; spend nothing."""
     from shaketable import api
     from shaketable.cli.tables import show_plan
 
-    preview = api.plan_experiment(file)
+    preview = api.plan_experiment(file, pilot=pilot)
     if as_json:
         print(preview.model_dump_json(indent=2))
     else:
@@ -88,7 +94,7 @@ def plan(file: File, as_json: AsJson = False) -> None:
 def run(
     file: File,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Ask no question before starting.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Approve the cost without being asked.")] = False,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Trials at a time; by default 2 to 8.")
     ] = None,
@@ -98,7 +104,7 @@ def run(
     from shaketable.cli.running import run_and_show
 
     experiment = api.load(file)
-    run_and_show(experiment, out or api.default_out(experiment), jobs)
+    run_and_show(experiment, out or api.default_out(experiment), jobs, yes=yes)
 
 
 @app.command()
@@ -126,6 +132,37 @@ def report(
 
 
 @app.command()
+def budget(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="By default, show them all.")] = None,
+    limit: Annotated[float | None, typer.Option(metavar="USD", help="Set the limit.")] = None,
+    reconcile: Annotated[
+        bool, typer.Option("--reconcile", help="Ask OpenRouter what lost calls cost.")
+    ] = False,
+    settle: Annotated[
+        float | None, typer.Option(metavar="USD", help="Say what lost calls cost in all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what has been spent, or change a budget."""
+    import json
+
+    from shaketable import api
+    from shaketable.cli.budgets import show_budgets
+
+    if name is not None:
+        budgets = [api.update_budget(name, limit_usd=limit, reconcile=reconcile, settle_usd=settle)]
+    elif limit is None and settle is None and not reconcile:
+        budgets = api.list_budgets()
+    else:
+        raise ShaketableError("Name the budget to change.")
+    if as_json:
+        values = [one.model_dump() for one in budgets]
+        print(json.dumps(values if name is None else values[0], indent=2))
+    else:
+        show_budgets(budgets)
+
+
+@app.command()
 def doctor() -> None:
     """Say what this machine lacks, and how to mend it."""
     from shaketable import api
@@ -146,6 +183,6 @@ def main() -> None:
         from shaketable.cli.terminal import complain
 
         complain(error)
-        sys.exit(BAD_INPUT)
+        sys.exit(CHECK_FAILED if isinstance(error, CheckFailed) else BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(STOPPED)

@@ -2,8 +2,10 @@
 
 import asyncio
 import signal
+from collections.abc import Coroutine
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -19,12 +21,12 @@ from shaketable.record.layout import RunFolder
 _HOW_TO_RESUME = "Run the same command to resume."
 
 
-def run_and_show(experiment: Experiment, out: Path, jobs: int | None) -> None:
+def run_and_show(experiment: Experiment, out: Path, jobs: int | None, *, yes: bool = False) -> None:
     errors, folder = console(errors=True), RunFolder(out)
     scripted = any(model.scripted for model in experiment.plan.models.values())
     try:
         with closing(LiveProgress(errors, scripted=scripted)) as progress:
-            summary = asyncio.run(_until_signalled(experiment, out, jobs, progress))
+            summary = asyncio.run(_until_signalled(api.carry_out(experiment, out, jobs, progress, yes=yes)))
     except (asyncio.CancelledError, KeyboardInterrupt):
         say(errors, f"Interrupted. {_HOW_TO_RESUME}")
         raise typer.Exit(STOPPED) from None
@@ -42,10 +44,8 @@ def run_and_show(experiment: Experiment, out: Path, jobs: int | None) -> None:
         raise typer.Exit(STOPPED)
 
 
-async def _until_signalled(
-    experiment: Experiment, out: Path, jobs: int | None, progress: LiveProgress
-) -> Summary:
-    run = asyncio.create_task(api.carry_out(experiment, out, jobs, progress))
+async def _until_signalled(work: Coroutine[Any, Any, Summary]) -> Summary:
+    run = asyncio.create_task(work)
     # A hang-up that was set to be ignored, as by nohup, stays so.
     hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
     for number in (signal.SIGINT, signal.SIGTERM, *hang_up):

@@ -1,18 +1,12 @@
 """Plans and results, in the terminal."""
 
-from collections.abc import Iterable, Sequence
-
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 
 from shaketable.analysis.results import Summary
-from shaketable.cli.terminal import console, say
-from shaketable.design.preview import Preview
+from shaketable.cli.terminal import NARROW, console, say, show_table
+from shaketable.core.budget import dollars
 from shaketable.report import figures
-
-_WORDS = ("Condition", "Baseline", "Outcomes", "Measure")
-_NARROW = 100
+from shaketable.run.preview import Preview
 
 
 def show_plan(preview: Preview) -> None:
@@ -20,16 +14,30 @@ def show_plan(preview: Preview) -> None:
     say(out, f"{preview.name}{' (scripted)' if preview.scripted else ''}: {preview.trials:,} trials", "bold")
     say(out, f"Plan {preview.plan_hash[:16]}, seed {preview.seed}, repeats {preview.repeats:,}")
     say(out, f"Tasks: {', '.join(preview.tasks)}")
-    _table(out, ("Condition", "Trials"), ((c.name, f"{c.trials:,}") for c in preview.conditions))
+    show_table(out, ("Condition", "Trials"), ((c.name, f"{c.trials:,}") for c in preview.conditions))
     say(out, f"Contrasts: {len(preview.contrasts):,}")
-    say(out, "Cost: $0.00, since no model has a price.")
+    _show_cost(out, preview)
     for notice in preview.notices:
         say(out, f"Note: {notice}")
 
 
+def _show_cost(out: Console, preview: Preview) -> None:
+    if preview.budget is None:
+        say(out, "Cost: $0.00, since no model has a price.")
+        return
+    for name, model in preview.models.items():
+        if prices := model.prices:
+            rates = f"{dollars(prices.tiers[0].input)} in and {dollars(prices.tiers[0].output)} out"
+            say(out, f"{name}: {rates} for a million tokens, from {prices.source} on {prices.date}")
+    say(out, f"Worst case: {dollars(preview.worst_case_usd)}, which is {preview.bound_by}.", "bold")
+    unknown = "unknown. Name a small run of these models with --pilot."
+    say(out, f"Expected cost: {unknown if preview.expected_usd is None else dollars(preview.expected_usd)}")
+
+
 def show_summary(summary: Summary) -> None:
     out = console()
-    progress = f"{summary.finished:,} of {summary.planned:,} trials, {figures.dollars(summary.cost_usd)}"
+    spend = figures.spend(summary.cost_usd, summary.held_usd)
+    progress = f"{summary.finished:,} of {summary.planned:,} trials, {spend}"
     say(out, f"{summary.name}{' (scripted)' if summary.scripted else ''}: {progress}", "bold")
     _show_conditions(out, summary)
     names = {condition.condition_id: condition.name for condition in summary.conditions}
@@ -44,7 +52,7 @@ def show_summary(summary: Summary) -> None:
             )
             for contrast in summary.contrasts
         )
-        _table(out, ("Condition", "Baseline", "Measure", "Difference (95%)", "p"), rows)
+        show_table(out, ("Condition", "Baseline", "Measure", "Difference (95%)", "p"), rows)
     for notice in summary.notices:
         say(out, f"Note: {notice}")
 
@@ -54,6 +62,7 @@ def _show_conditions(out: Console, summary: Summary) -> None:
     columns = {
         "Condition": [c.name for c in conditions],
         "Passed": [f"{c.passed}/{c.scored}" for c in conditions],
+        "Of all": [f"{c.passed}/{c.trials}" for c in conditions],
         "Rate (95%)": [figures.rate(c.pass_rate) for c in conditions],
         "Mean score": [figures.number(c.mean_score) for c in conditions],
         f"pass^{k}": [figures.percent(c.pass_hat_k.get(k)) for c in conditions],
@@ -63,26 +72,14 @@ def _show_conditions(out: Console, summary: Summary) -> None:
     }
     if not figures.has_partial_scores(summary):
         del columns["Mean score"]
+    if all(c.scored == c.trials for c in conditions):
+        del columns["Of all"]
     headers = list(columns)
-    if out.width < _NARROW:
+    if out.width < NARROW:
         headers[-2:] = "Calls", "Faults"
-    _table(out, headers, zip(*columns.values(), strict=True))
+    show_table(out, headers, zip(*columns.values(), strict=True))
 
 
 def _what_differs(baseline: str, other: str) -> str:
     shared = other.split(", ")
     return ", ".join(part for part in baseline.split(", ") if part not in shared) or baseline
-
-
-def _table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    columns = (
-        Column(header, overflow="fold") if header in _WORDS else Column(header, justify="right", no_wrap=True)
-        for header in headers
-    )
-    padding = (0, 0) if out.width < _NARROW else (0, 1)
-    table = Table(*columns, box=box.SIMPLE_HEAD, padding=padding, pad_edge=False, show_edge=False)
-    for row in rows:
-        table.add_row(*map(figures.printable, row))
-    out.line()
-    out.print(table)
-    out.line()

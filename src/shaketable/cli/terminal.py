@@ -1,12 +1,17 @@
 """Printing text that may have come from anyone."""
 
 import sys
+from collections.abc import Iterable, Sequence
 
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 
 from shaketable.report.figures import printable
 
+NARROW = 100
 _PIPE_WIDTH = 200
+_WORDS = ("Condition", "Baseline", "Outcomes", "Measure", "Experiment", "Folder")
 
 
 def console(*, errors: bool = False) -> Console:
@@ -27,3 +32,17 @@ def complain(error: Exception) -> None:
         else str(error)
     )
     say(console(errors=True), f"Error: {text}")
+
+
+def show_table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    columns = (
+        Column(header, overflow="fold") if header in _WORDS else Column(header, justify="right", no_wrap=True)
+        for header in headers
+    )
+    padding = (0, 0) if out.width < NARROW else (0, 1)
+    table = Table(*columns, box=box.SIMPLE_HEAD, padding=padding, pad_edge=False, show_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    out.line()
+    out.print(table)
+    out.line()

@@ -11,6 +11,10 @@ class SandboxError(ShaketableError):
     """The sandbox could not start, or ended by itself."""
 
 
+class CheckFailed(ShaketableError):
+    """The input is well formed, and was found unfit."""
+
+
 class Ended(Exception):
     """Ends an agent's work early, with the outcome that the cause deserves."""
 

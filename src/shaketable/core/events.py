@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from shaketable.core.base import Frozen, Json
+from shaketable.core.budget import Approval
 from shaketable.core.model import Stop
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan
@@ -14,6 +15,8 @@ from shaketable.core.sandbox import Completed, ImageFacts, KillReason, Limits
 from shaketable.core.usage import Usage
 
 RECORD_VERSION = 1
+
+WaitReason = Literal["backoff", "budget", "model"]
 
 
 class Event(Frozen):
@@ -28,6 +31,8 @@ class Tally(Frozen):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0
+    held_usd: float = 0  # the most that calls whose usage never arrived can have cost
+    overbilled_calls: int = 0
     replies_cut: int = 0
     waited_sec: float = 0
     tool_calls: int = 0
@@ -47,6 +52,8 @@ class RunStarted(Event):
     machine: Json
     jobs: int
     notices: list[str]
+    run_id: str  # the same in every sitting, and the ledger's name for the run
+    approval: Approval | None = None
 
 
 class ImageReady(Event):
@@ -79,13 +86,25 @@ class AttemptEnded(Event):
     tally: Tally
 
 
+class Reconciled(Event):
+    """The cost of a call whose usage never arrived, learnt afterwards."""
+
+    type: Literal["reconciled"] = "reconciled"
+    trial: str
+    attempt: int
+    hold: str
+    held_usd: float
+    usd: float
+
+
 class RunStopped(Event):
     type: Literal["run_stopped"] = "run_stopped"
     reason: str
 
 
 RunEvent = Annotated[
-    RunStarted | ImageReady | AttemptStarted | AttemptEnded | RunStopped, Field(discriminator="type")
+    RunStarted | ImageReady | AttemptStarted | AttemptEnded | Reconciled | RunStopped,
+    Field(discriminator="type"),
 ]
 
 
@@ -137,10 +156,24 @@ class ModelFailed(Event):
     seconds: float
 
 
+class Reserved(Event):
+    type: Literal["reserved"] = "reserved"
+    agent: int
+    hold: str
+    usd: float
+
+
+class Settled(Event):
+    type: Literal["settled"] = "settled"
+    agent: int
+    hold: str
+    usd: float
+
+
 class Waited(Event):
     type: Literal["waited"] = "waited"
     agent: int
-    on: Literal["backoff"]
+    on: WaitReason
     seconds: float
 
 
@@ -224,6 +257,8 @@ AttemptEvent = Annotated[
     | ModelAsked
     | ModelAnswered
     | ModelFailed
+    | Reserved
+    | Settled
     | Waited
     | ToolCalled
     | ToolReturned

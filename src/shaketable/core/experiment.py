@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from shaketable.core.budget import BudgetTerms
 from shaketable.core.model import Script
 from shaketable.core.plan import Plan
 from shaketable.core.task import Task
@@ -23,3 +24,4 @@ class Experiment:
     tasks: dict[str, Task]
     scripts: dict[str, Script]
     notices: tuple[str, ...]
+    budget: BudgetTerms | None = None

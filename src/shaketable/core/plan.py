@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from shaketable.core.base import Frozen
+from shaketable.core.base import Frozen, Json
 from shaketable.core.fault import Profile
 from shaketable.core.hashing import canonical, digest, uniform
 from shaketable.core.model import Model
@@ -71,7 +71,10 @@ class Plan(Frozen):
     @property
     def hash(self) -> str:
         # Defaults stay out, so that a setting added later leaves every earlier hash as it was.
-        return digest(self.model_dump(mode="json", exclude_defaults=True))
+        incidental: Json = {"max_concurrent": True, "prices": {"source", "date"}}
+        return digest(
+            self.model_dump(mode="json", exclude_defaults=True, exclude={"models": {"__all__": incidental}})
+        )
 
     @cached_property
     def by_id(self) -> dict[str, Condition]:
@@ -84,6 +87,17 @@ class Plan(Frozen):
     def model_of(self, condition: Condition) -> Model | None:
         settings = condition.settings
         return self.models[settings.model] if settings.calls_a_model and settings.model else None
+
+    @property
+    def paid(self) -> bool:
+        return any(model.prices for model in self.models.values())
+
+    def paid_model_of(self, condition: Condition) -> Model | None:
+        model = self.model_of(condition)
+        return model if model and model.prices else None
+
+    def cap_usd(self, condition: Condition) -> float | None:
+        return condition.settings.trial_usd if self.paid_model_of(condition) else None
 
     def block(self, task: str, repeat: int) -> Block:
         # 31 bits suit any generator that a task may hand the seed to.

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from shaketable.core.base import Written
+from shaketable.core.budget import Dollars
 
 MAX_TEAM_SIZE = 10_000
 MAX_SECONDS = 30 * 24 * 3600
@@ -22,6 +23,7 @@ class Settings(Written):
     max_turns: int = Field(50, ge=1)
     max_output_tokens: int | None = Field(None, ge=1, le=10**9)
     timeout_sec: float | None = Field(None, gt=0, le=MAX_SECONDS)
+    trial_usd: Dollars | None = None
     temperature: float | None = Field(None, ge=0)
     reasoning_effort: str | None = None
     model_seed: int | None = None

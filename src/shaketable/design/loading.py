@@ -14,6 +14,7 @@ from shaketable.design.levels import flatten
 from shaketable.design.models import models_in_use
 from shaketable.design.profiles import profiles_in_use
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
+from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks
 from shaketable.support.spelling import nearest
 from shaketable.support.userfile import Mistake, read_toml, validate
@@ -40,11 +41,12 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
     )
     if plan.trial_count > MAX_TRIALS:
         raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
+    check_spending(cells, plan, written.budget, file)
     _check_solutions(cells, tasks, file)
     _check_host_variables(cells, tasks, file)
     notices = [*_variable_notices(cells, tasks, file), *_setting_notices(written, cells, plan, tasks)]
     notices += _task_notices(tasks)
-    return Experiment(file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)))
+    return Experiment(file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget)
 
 
 def _check_solutions(cells: list[Cell], tasks: dict[str, Task], file: Path) -> None:

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from shaketable.core.base import Json, Written
-from shaketable.core.model import Api
+from shaketable.core.budget import MAX_USD, BudgetTerms
+from shaketable.core.model import Api, Provider
 from shaketable.core.settings import Settings
 
 MAX_TRIALS = 1_000_000
@@ -13,6 +14,12 @@ MAX_CONDITIONS = 10_000
 MAX_VARIED_SETTINGS = 32
 MAX_DECLARED_PAIRS = 100_000
 MAX_SETTINGS_MIB = 64  # of all conditions together, since the plan spells out each one
+
+_Price = Annotated[float, Field(ge=0, le=MAX_USD)]
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 class ProfileTable(Written):
@@ -22,18 +29,20 @@ class ProfileTable(Written):
 
 
 class ModelTable(Written):
-    api: Api = "openai-chat"
-    base_url: str
     id: str = Field(min_length=1)
+    provider: Provider | None = None
+    api: Api | None = None
+    base_url: str | None = None
     api_key_env: str | None = None
     tool_calls: Literal["native", "text"] = "native"
-    input_usd_per_mtok: float = Field(ge=0)
-    output_usd_per_mtok: float = Field(ge=0)
-
-
-class BudgetTable(Written):
-    name: str = Field(min_length=1, max_length=100)
-    usd: float = Field(gt=0)
+    pin: Annotated[list[str], BeforeValidator(_as_list)] = []
+    stream: bool | None = None
+    max_concurrent: int | None = Field(None, ge=1)
+    max_output_tokens: int | None = Field(None, ge=1, le=10**9)
+    input_usd_per_mtok: _Price | None = None
+    output_usd_per_mtok: _Price | None = None
+    cache_read_usd_per_mtok: _Price | None = None
+    cache_write_usd_per_mtok: _Price | None = None
 
 
 class ContrastTable(Written):
@@ -53,4 +62,4 @@ class ExperimentFile(Written):
     contrasts: list[ContrastTable] = Field([], max_length=1000)
     profiles: dict[str, ProfileTable] = {}
     models: dict[str, ModelTable] = {}
-    budget: BudgetTable | None = None
+    budget: BudgetTerms | None = None

@@ -1,19 +1,22 @@
-"""Put the stages together: faults, text protocol, record, retries, provider."""
+"""Put the stages together: faults, text protocol, record, retries, slots, budget, provider."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from shaketable.budget.allowance import Allowance
 from shaketable.core.agent import Line
-from shaketable.core.clock import Clock
 from shaketable.core.errors import ShaketableError
-from shaketable.core.events import Emit
 from shaketable.core.model import Model, Script
 from shaketable.faults.schedule import Schedule
+from shaketable.gateway.budget_stage import BudgetStage
+from shaketable.gateway.caller import Caller
 from shaketable.gateway.fault_stage import FaultStage
 from shaketable.gateway.providers import HttpProvider, ScriptedProvider, open_session
 from shaketable.gateway.record_stage import RecordStage
 from shaketable.gateway.retry_stage import RetryStage
+from shaketable.gateway.slot_stage import SlotStage
 from shaketable.gateway.stage import Send
 from shaketable.gateway.text_stage import TextStage
 from shaketable.wire.dialects import DIALECTS
@@ -22,10 +25,16 @@ from shaketable.wire.dialects import DIALECTS
 class Gateway:
     def __init__(self, providers: Mapping[Model, Send]) -> None:
         self._providers = providers
+        self._slots = {m: asyncio.Semaphore(m.max_concurrent) for m in providers if m.max_concurrent}
 
-    def line(self, model: Model, schedule: Schedule, clock: Clock, emit: Emit) -> Line:
-        dialect, agent = DIALECTS[model.api], schedule.agent
-        send: Send = RecordStage(RetryStage(self._providers[model], clock, agent, emit), dialect, agent, emit)
+    def line(self, model: Model, schedule: Schedule, caller: Caller, allowance: Allowance | None) -> Line:
+        dialect, send, emit = DIALECTS[model.api], self._providers[model], caller.emit
+        if model.prices:
+            assert allowance, "a paid model needs a budget"
+            send = BudgetStage(send, model, model.prices, allowance, caller)
+        if model in self._slots:
+            send = SlotStage(send, self._slots[model], caller)
+        send = RecordStage(RetryStage(send, caller), dialect, caller.agent, emit)
         return FaultStage(TextStage(send) if model.tool_calls == "text" else send, dialect, schedule, emit)
 
 

@@ -29,11 +29,16 @@ class Record:
     images: dict[str, ImageFacts] = field(default_factory=dict)  # by task
     ended: dict[AttemptKey, AttemptEnded] = field(default_factory=dict)
     cut_short: dict[AttemptKey, AttemptStarted] = field(default_factory=dict)
+    reconciled: dict[str, events.Reconciled] = field(default_factory=dict)  # by hold
     stopped: str | None = None  # why the last sitting stopped early
 
     @property
     def plan(self) -> Plan:
         return self.sittings[-1].plan
+
+    @property
+    def run_id(self) -> str:
+        return self.sittings[0].run_id
 
     def transcript(self, trial: str, attempt: int) -> Iterator[AttemptEvent]:
         file = self.folder.transcript(trial, attempt)
@@ -55,9 +60,23 @@ class Record:
 
     def attempts(self) -> list[AttemptEnded]:
         """Every attempt that ever started, in an order that no timing changes."""
-        every = [*self.ended.values(), *map(self.as_interrupted, self.cut_short.values())]
+        every = self.ended | {key: self.as_interrupted(started) for key, started in self.cut_short.items()}
+        for late in self.reconciled.values():
+            if ended := every.get((late.trial, late.attempt)):
+                every[late.trial, late.attempt] = _with_cost(ended, late)
         place = {condition.id: number for number, condition in enumerate(self.plan.conditions)}
-        return sorted(every, key=lambda one: (one.task, one.repeat, place[one.condition_id], one.attempt))
+        return sorted(
+            every.values(), key=lambda one: (one.task, one.repeat, place[one.condition_id], one.attempt)
+        )
+
+
+def _with_cost(ended: AttemptEnded, late: events.Reconciled) -> AttemptEnded:
+    tally = ended.tally
+    money = {
+        "cost_usd": tally.cost_usd + late.usd,
+        "held_usd": max(0, round(tally.held_usd - late.held_usd, 9)),
+    }
+    return ended.model_copy(update={"tally": tally.model_copy(update=money)})
 
 
 def read_so_far(folder: RunFolder) -> Record:
@@ -76,6 +95,8 @@ def read_so_far(folder: RunFolder) -> Record:
                 _check_identity(record, event)
                 record.cut_short.pop((event.trial, event.attempt), None)
                 record.ended[event.trial, event.attempt] = event
+            case events.Reconciled():
+                record.reconciled[event.hold] = event
             case events.RunStopped():
                 record.stopped = event.reason
     return record

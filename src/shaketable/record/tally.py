@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from shaketable.core import events
 from shaketable.core.events import AttemptEvent, Tally
 
+_ROUNDING_USD = 1e-12
+
 
 class Counter:
     def __init__(self, so_far: Iterable[AttemptEvent] = ()) -> None:
         self._sums: dict[str, float] = defaultdict(int)
+        self._holds: dict[str, float] = {}
         for event in so_far:
             self.add(event)
 
@@ -24,6 +27,11 @@ class Counter:
                 if event.usage:
                     sums["input_tokens"] += event.usage.input_tokens
                     sums["output_tokens"] += event.usage.output_tokens
+            case events.Reserved():
+                self._holds[event.hold] = event.usd
+            case events.Settled():
+                sums["cost_usd"] += event.usd
+                sums["overbilled_calls"] += event.usd > self._holds.pop(event.hold, 0) + _ROUNDING_USD
             case events.Waited():
                 sums["waited_sec"] += event.seconds
             case events.ToolCalled():
@@ -34,4 +42,4 @@ class Counter:
                 sums["faults_delivered"] += 1
 
     def tally(self) -> Tally:
-        return Tally.model_validate(self._sums)
+        return Tally.model_validate(self._sums | {"held_usd": sum(self._holds.values())})

@@ -3,6 +3,7 @@
 import re
 
 from shaketable.analysis.results import ContrastSummary, Estimate, Measures, Summary
+from shaketable.core.budget import dollars
 
 NO_DATA = "-"
 _SHOWN_K = 5
@@ -52,8 +53,8 @@ def p_value(p: float | None) -> str:
     return NO_DATA if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd == 0 or usd >= 0.1 else f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
+def spend(cost_usd: float, held_usd: float) -> str:
+    return dollars(cost_usd) + (f" + up to {dollars(held_usd)}" if held_usd else "")
 
 
 def outcomes(measures: Measures) -> str:

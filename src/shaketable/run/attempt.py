@@ -44,7 +44,7 @@ class Attempt:
         return _result(endings, grades)
 
     async def finish_grading(self, earlier: Sequence[AttemptEvent]) -> Result:
-        """For an attempt whose work was saved before the run stopped: see `work_is_saved`."""
+        """For an attempt whose work was saved before the run stopped."""
         known = {event.episode: event for event in earlier if isinstance(event, Graded)}
         grades = []
         for episode in range(1, len(self.stage.task.episodes) + 1):
@@ -96,11 +96,6 @@ class Attempt:
             primary_score=self.trial.condition.settings.primary_score,
             emit=self.emit,
         )
-
-
-def work_is_saved(transcript: Sequence[AttemptEvent], episodes: int) -> bool:
-    """Then the agent has had its try, and only grading is left."""
-    return any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript)
 
 
 def _result(endings: list[AgentEnded], grades: list[Graded]) -> Result:

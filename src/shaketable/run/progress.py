@@ -9,6 +9,10 @@ class Progress:
     def notice(self, text: str) -> None:
         return
 
+    async def agrees(self) -> bool:
+        """To the cost that the last notice stated."""
+        return False
+
     def started(self, trials: int, finished: int, spent_usd: float) -> None:
         return
 

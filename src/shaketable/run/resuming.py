@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from shaketable.budget.books import Hold
 from shaketable.core.errors import ShaketableError
-from shaketable.core.events import AttemptStarted
+from shaketable.core.events import AttemptStarted, WorkFrozen
+from shaketable.core.experiment import Experiment
 from shaketable.core.hashing import canonical
+from shaketable.core.model import Model
 from shaketable.core.plan import Plan, Trial
 from shaketable.record.reading import Record
 
@@ -17,14 +20,17 @@ class Job:
     trial: Trial
     attempt: int
     cut_short: AttemptStarted | None  # the attempt before this one, if it has yet to be closed
+    only_grading: bool = False  # the agent has had its try, and its work was saved
+    earmark: Hold | None = None
 
 
 def check_same_experiment(record: Record, plan: Plan) -> None:
-    """More repeats are the one change that leaves earlier trials meaning the same."""
+    """Only changes that leave earlier trials meaning the same may amend a run."""
     if not record.sittings:
         return
     before = record.plan
-    allowed = before.model_copy(update={"repeats": max(before.repeats, plan.repeats)})
+    models = {name: _amended(record, name, plan.models.get(name, old)) for name, old in before.models.items()}
+    allowed = before.model_copy(update={"repeats": max(before.repeats, plan.repeats), "models": models})
     if allowed.hash == plan.hash:
         return
     old, new = dict(_facts(allowed)), dict(_facts(plan))
@@ -35,6 +41,19 @@ def check_same_experiment(record: Record, plan: Plan) -> None:
         + "\n".join(lines[:_MOST_DIFFERENCES] or ["  the order of the conditions, or the contrasts"])
         + "\nUndo the change to resume it, or choose another --out."
     )
+
+
+def _amended(record: Record, name: str, new: Model) -> Model:
+    """A model may change its price and its pace. Until it has answered, it may be mended in any way."""
+    old = record.plan.models[name]
+    if old == new:
+        return old
+    own = (
+        ended for ended in record.attempts() if record.plan.by_id[ended.condition_id].settings.model == name
+    )
+    if not any(ended.tally.model_calls or ended.outcome.final for ended in own):
+        return new
+    return old.model_copy(update={"prices": new.prices, "max_concurrent": new.max_concurrent})
 
 
 def _facts(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -59,12 +78,18 @@ def finished_trials(record: Record) -> set[str]:
     return {ended.trial for ended in record.ended.values() if ended.outcome.final}
 
 
-def jobs_left(record: Record, plan: Plan) -> Iterator[Job]:
-    """Block by block, so that stopping early starves no one condition."""
-    finished = finished_trials(record)
+def jobs_left(record: Record, experiment: Experiment) -> Iterator[list[Job]]:
+    """Block by block, so that stopping early starves no one condition. Saved work comes first: it is free."""
+    plan, finished = experiment.plan, finished_trials(record)
     attempts = dict(sorted((*record.ended, *record.cut_short)))
+    for started in record.cut_short.values():
+        episodes = len(experiment.tasks[started.task].episodes)
+        transcript = record.transcript(started.trial, started.attempt)
+        if any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript):
+            trial = Trial(plan.block(started.task, started.repeat), plan.by_id[started.condition_id])
+            finished.add(trial.id)
+            yield [Job(trial, started.attempt, started, only_grading=True)]
     for block in plan.blocks():
-        for trial in plan.trials(block):
-            if trial.id not in finished:
-                last = attempts.get(trial.id, 0)
-                yield Job(trial, last + 1, record.cut_short.get((trial.id, last)))
+        left = [(t, attempts.get(t.id, 0)) for t in plan.trials(block) if t.id not in finished]
+        if left:
+            yield [Job(trial, last + 1, record.cut_short.get((trial.id, last))) for trial, last in left]

@@ -2,19 +2,26 @@
 
 import importlib.metadata
 import resource
-from contextlib import closing
+import uuid
+from contextlib import AsyncExitStack, closing
 
+from shaketable.core.errors import CheckFailed
 from shaketable.core.events import RunStarted, RunStopped
 from shaketable.core.experiment import Experiment
-from shaketable.core.plan import Trial
+from shaketable.core.plan import Plan
 from shaketable.core.secrets import redact
 from shaketable.gateway.gateway import open_gateway, read_key
 from shaketable.record.layout import RunFolder
 from shaketable.record.log import Log
-from shaketable.record.reading import read_so_far
+from shaketable.record.reading import Record, read_so_far
+from shaketable.run.approval import approve, warn_of_low_keys
+from shaketable.run.funding import open_account
 from shaketable.run.machine import cores, describe_machine
+from shaketable.run.preflight import check_oracles, rehearse
 from shaketable.run.progress import Progress
-from shaketable.run.resuming import check_same_experiment, finished_trials, jobs_left
+from shaketable.run.quote import quote
+from shaketable.run.reconciling import reconcile_run
+from shaketable.run.resuming import check_same_experiment, finished_trials
 from shaketable.run.sitting import Sitting
 from shaketable.run.staging import Stagehand
 from shaketable.tasks.variables import secret_values
@@ -24,7 +31,9 @@ def default_jobs() -> int:
     return min(8, max(2, cores()))
 
 
-async def run_plan(experiment: Experiment, folder: RunFolder, jobs: int, progress: Progress) -> None:
+async def run_plan(
+    experiment: Experiment, folder: RunFolder, jobs: int, progress: Progress, *, yes: bool
+) -> None:
     """The caller holds the folder's lock. A failure before the first trial leaves no record."""
     plan, record = experiment.plan, read_so_far(folder)
     check_same_experiment(record, plan)
@@ -33,44 +42,55 @@ async def run_plan(experiment: Experiment, folder: RunFolder, jobs: int, progres
         return
     for notice in experiment.notices:
         progress.notice(notice)
-    secrets = [key for name, model in plan.models.items() if (key := read_key(name, model))]
-    secrets += secret_values([name for condition in plan.conditions for name in condition.settings.allow_env])
-    _allow_many_open_files()
-    stagehand = Stagehand(experiment.tasks, [experiment.file, folder.path], progress)
-    await _rehearse(experiment, stagehand)
-    async with open_gateway(plan.models, experiment.scripts) as gateway:
-        with closing(Log(folder.log)) as log:
-            log.append(_started(experiment, jobs))
-            spent = sum(ended.tally.cost_usd for ended in record.attempts()) if record.sittings else 0
-            progress.started(plan.trial_count, finished, spent)
-            sitting = Sitting(experiment, record, log, gateway, stagehand, secrets, progress)
-            await sitting.work_through(jobs_left(record, plan), min(jobs, plan.trial_count - finished))
-            if sitting.stop_reason:
-                log.append(RunStopped(reason=redact(sitting.stop_reason, secrets)))
-
-
-async def _rehearse(experiment: Experiment, stagehand: Stagehand) -> None:
-    """Build every task and start one sandbox, so that what can't work fails before any model is called."""
-    plan = experiment.plan
-    different = {(c.settings.agent, *c.settings.allow_env): c for c in plan.conditions}.values()
-    for task in plan.tasks:
-        for condition in different:
-            stage = await stagehand.stage(Trial(plan.block(task, 1), condition))
-    async with stage.environment.start(network=False):
-        return
-
-
-def _allow_many_open_files() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def _started(experiment: Experiment, jobs: int) -> RunStarted:
-    return RunStarted(
-        plan=experiment.plan,
-        plan_hash=experiment.plan.hash,
+    secrets, terms = _secrets(plan), quote(experiment, record)
+    started = RunStarted(
+        plan=plan,
+        plan_hash=plan.hash,
         shaketable=importlib.metadata.version("shaketable"),
         machine=describe_machine(),
         jobs=jobs,
         notices=list(experiment.notices),
+        run_id=record.run_id if record.sittings else uuid.uuid4().hex,
+        approval=await approve(plan, terms, record, progress, yes=yes) if terms else None,
     )
+    if terms:
+        await warn_of_low_keys(plan, terms, progress)
+    stagehand = await _prepare(experiment, record, started, secrets, progress)
+    async with AsyncExitStack() as stack:
+        gateway = await stack.enter_async_context(open_gateway(plan.models, experiment.scripts))
+        log = stack.enter_context(closing(Log(folder.log)))
+        log.append(started)
+        purse = None
+        if terms:
+            log.sync()  # the ledger must never know of a run that its folder doesn't
+            purse = await stack.enter_async_context(open_account(terms, started.run_id, plan, folder))
+            await reconcile_run(purse, record, log)
+        spent = sum(ended.tally.cost_usd for ended in record.attempts()) if record.sittings else 0
+        progress.started(plan.trial_count, finished, spent)
+        sitting = Sitting(experiment, record, log, gateway, stagehand, secrets, progress, purse)
+        await sitting.work_through(min(jobs, plan.trial_count - finished))
+        if purse:
+            await reconcile_run(purse, record, log)
+        if sitting.stop_reason:
+            log.append(RunStopped(reason=redact(sitting.stop_reason, secrets)))
+
+
+def _secrets(plan: Plan) -> list[str]:
+    keys = [key for name, model in plan.models.items() if (key := read_key(name, model))]
+    return keys + secret_values([name for c in plan.conditions for name in c.settings.allow_env])
+
+
+async def _prepare(
+    experiment: Experiment, record: Record, started: RunStarted, secrets: list[str], progress: Progress
+) -> Stagehand:
+    _, most_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_open_files, most_open_files))
+    stagehand = Stagehand(experiment.tasks, [experiment.file, record.folder.path], progress)
+    await rehearse(experiment, stagehand)
+    checked_here = any(earlier.approval and earlier.machine == started.machine for earlier in record.sittings)
+    if started.approval and not checked_here:
+        try:
+            await check_oracles(experiment, stagehand, progress)
+        except CheckFailed as failure:
+            raise CheckFailed(redact(str(failure), secrets)) from None
+    return stagehand

@@ -2,27 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
+from shaketable.budget.allowance import Allowance
+from shaketable.budget.purse import Purse
 from shaketable.core.errors import Ended, SandboxError, ShaketableError
 from shaketable.core.events import AttemptEnded, AttemptEvent, AttemptStarted, ImageReady, TranscriptStarted
 from shaketable.core.experiment import Experiment
 from shaketable.core.outcome import Outcome
-from shaketable.core.plan import Trial
 from shaketable.core.secrets import redact
 from shaketable.gateway.gateway import Gateway
 from shaketable.record.log import Log
 from shaketable.record.reading import Record
 from shaketable.record.writing import open_transcript
-from shaketable.run.attempt import Attempt, Result, work_is_saved
+from shaketable.run.attempt import Attempt, Result
+from shaketable.run.funding import Turnstile
 from shaketable.run.progress import Progress
-from shaketable.run.resuming import Job
+from shaketable.run.resuming import Job, jobs_left
 from shaketable.run.staging import Stage, Stagehand
 from shaketable.run.team import Team
 from shaketable.support.threads import in_thread
 
 MOST_FAILURES_IN_A_ROW = 10
+# How long to wait for the usage of calls that their agents have left.
+PATIENCE_SEC = 30
+PATIENCE_WHEN_INTERRUPTED_SEC = 3
 
 
 @dataclass
@@ -34,16 +39,25 @@ class Sitting:
     stagehand: Stagehand
     secrets: Sequence[str]
     progress: Progress
-    stop_reason: str | None = None
+    purse: Purse | None = None
+    _stop_reason: str | None = None
     _failures_in_a_row: int = 0
     _recorded_images: set[str] = field(default_factory=set)
 
-    async def work_through(self, jobs: Iterator[Job], at_once: int) -> None:
+    @property
+    def stop_reason(self) -> str | None:
+        return (self.purse.halted if self.purse else None) or self._stop_reason
+
+    async def work_through(self, at_once: int) -> None:
         """After a reason to stop, trials under way still finish: they have been paid for."""
+        turnstile = Turnstile(jobs_left(self.record, self.experiment), self.experiment.plan, self.purse)
 
         async def worker() -> None:
-            while self.stop_reason is None and (job := next(jobs, None)):
-                await self._do(job)
+            try:
+                while not self.stop_reason and (job := await turnstile.next()) and not self.stop_reason:
+                    await self._do(job)
+            except Ended as no_room:
+                self._stop(str(no_room))
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -52,20 +66,26 @@ class Sitting:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
+    def _stop(self, reason: str) -> None:
+        self._stop_reason = self._stop_reason or reason
+
     async def _do(self, job: Job) -> None:
+        allowance = Allowance(self.purse, job.trial.id, job.attempt, job.earmark) if self.purse else None
         try:
             stage = await self.stagehand.stage(job.trial)
         except ShaketableError as error:
-            self.stop_reason = self.stop_reason or str(error)
+            self._stop(str(error))
+            if allowance:
+                await allowance.close(0)
             return
         if stage.image.key not in self._recorded_images:
             self._recorded_images.add(stage.image.key)
             self.log.append(ImageReady(task=stage.task.name, image=stage.image))
+        if job.cut_short and job.only_grading:
+            earlier = list(self.record.transcript(job.trial.id, job.attempt))
+            await self._attempt(job, job.cut_short, stage, None, earlier)
+            return
         if job.cut_short:
-            earlier = list(self.record.transcript(job.trial.id, job.cut_short.attempt))
-            if work_is_saved(earlier, len(stage.task.episodes)):
-                await self._attempt(job.trial, job.cut_short, stage, earlier)
-                return
             self.log.append(self.record.as_interrupted(job.cut_short))
         block = job.trial.block
         started = AttemptStarted(
@@ -76,33 +96,33 @@ class Sitting:
             condition_id=job.trial.condition.id,
         )
         self.log.append(started)
-        await self._attempt(job.trial, started, stage, [])
+        await self._attempt(job, started, stage, allowance, [])
 
     async def _attempt(
-        self, trial: Trial, started: AttemptStarted, stage: Stage, earlier: list[AttemptEvent]
+        self,
+        job: Job,
+        started: AttemptStarted,
+        stage: Stage,
+        allowance: Allowance | None,
+        earlier: list[AttemptEvent],
     ) -> None:
         began = time.monotonic() - (earlier[-1].at - started.at if earlier else 0)
-        folder = self.record.folder
-        with open_transcript(folder, trial.id, started.attempt, self.secrets, earlier) as transcript:
+        trial, folder = job.trial, self.record.folder
+        with open_transcript(folder, trial.id, job.attempt, self.secrets, earlier) as transcript:
             transcript.emit(TranscriptStarted(task_hash=stage.task.hash, block_seed=trial.block.seed))
-            attempt = Attempt(trial, started.attempt, stage, folder, transcript.emit)
+            attempt = Attempt(trial, job.attempt, stage, folder, transcript.emit)
+            patience = PATIENCE_WHEN_INTERRUPTED_SEC
             try:
-                if earlier:
-                    result = await attempt.finish_grading(earlier)
-                else:
-                    result = await attempt.play(
-                        Team(self.experiment.plan, trial, self.gateway, transcript.emit)
-                    )
-            except SandboxError as error:
-                result = Result(Outcome.INFRASTRUCTURE_ERROR, str(error))
-            except Ended as ending:
-                result = Result(ending.outcome, str(ending))
-                self.stop_reason = self.stop_reason or (str(ending) if ending.stops_run else None)
+                result = await self._result(attempt, allowance, earlier)
+                seconds, patience = time.monotonic() - began, PATIENCE_SEC
+            finally:
+                if allowance:
+                    await allowance.close(patience)
             await in_thread(transcript.log.sync)
         ended = AttemptEnded(
             **started.model_dump(exclude={"type", "at"}),
             **asdict(result) | {"detail": redact(result.detail, self.secrets)},
-            seconds=time.monotonic() - began,
+            seconds=seconds,
             tally=transcript.counter.tally(),
         )
         self.log.append(ended)
@@ -110,9 +130,25 @@ class Sitting:
         self.progress.attempt_ended(ended)
         self._watch_for_an_outage(ended)
 
+    async def _result(
+        self, attempt: Attempt, allowance: Allowance | None, earlier: list[AttemptEvent]
+    ) -> Result:
+        try:
+            if earlier:
+                return await attempt.finish_grading(earlier)
+            team = Team(self.experiment.plan, attempt.trial, self.gateway, allowance, attempt.emit)
+            return await attempt.play(team)
+        except SandboxError as error:
+            return Result(Outcome.INFRASTRUCTURE_ERROR, str(error))
+        except Ended as ending:
+            if ending.stops_run:
+                self._stop(str(ending))
+            return Result(ending.outcome, str(ending))
+
     def _watch_for_an_outage(self, ended: AttemptEnded) -> None:
         # Only first attempts count, or trials that always fail would bar a resumed run from the rest.
         self._failures_in_a_row = 0 if ended.outcome.final else self._failures_in_a_row + (ended.attempt == 1)
         if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-            reason = f"{self._failures_in_a_row} trials in a row could not be run. The last: {ended.detail}"
-            self.stop_reason = self.stop_reason or reason
+            self._stop(
+                f"{self._failures_in_a_row} trials in a row could not be run. The last: {ended.detail}"
+            )

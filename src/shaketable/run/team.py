@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from shaketable.agents.registry import AGENTS
+from shaketable.budget.allowance import Allowance
 from shaketable.core.agent import Agent, Assignment, Seat
 from shaketable.core.clock import Clock
 from shaketable.core.errors import Ended, SandboxError
@@ -11,6 +12,7 @@ from shaketable.core.events import AgentEnded, Emit
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan, Trial
 from shaketable.faults.schedule import Schedule
+from shaketable.gateway.caller import Caller
 from shaketable.gateway.gateway import Gateway
 
 
@@ -22,14 +24,19 @@ class _Member:
 
 
 class Team:
-    def __init__(self, plan: Plan, trial: Trial, gateway: Gateway, emit: Emit) -> None:
+    def __init__(
+        self, plan: Plan, trial: Trial, gateway: Gateway, allowance: Allowance | None, emit: Emit
+    ) -> None:
         settings, model = trial.condition.settings, plan.model_of(trial.condition)
         self._members = []
         for index in range(settings.team_size):
             clock = Clock(pauses=settings.team_size == 1)
-            block = trial.block
-            schedule = Schedule(plan.profiles[settings.faults], plan.seed, block.task, block.repeat, index)
-            line = gateway.line(model, schedule, clock, emit) if model else None
+            block, line = trial.block, None
+            if model:
+                schedule = Schedule(
+                    plan.profiles[settings.faults], plan.seed, block.task, block.repeat, index
+                )
+                line = gateway.line(model, schedule, Caller(index, clock, emit), allowance)
             seat = Seat(index, settings, model, line, emit)
             self._members.append(_Member(seat, AGENTS[settings.agent](seat), clock))
 

@@ -5,7 +5,11 @@ from typing import Literal
 from shaketable.core.base import Frozen
 from shaketable.core.experiment import Experiment
 from shaketable.core.fault import Profile
+from shaketable.core.model import Model
 from shaketable.core.plan import Levels
+from shaketable.record.reading import Record
+from shaketable.run.pilot import expected_cost
+from shaketable.run.quote import quote
 
 
 class PlannedCondition(Frozen):
@@ -31,12 +35,25 @@ class Preview(Frozen):
     conditions: list[PlannedCondition]
     contrasts: list[PlannedContrast]
     profiles: dict[str, Profile]
+    models: dict[str, Model]
     scripted: bool
+    budget: str | None
+    worst_case_usd: float
+    bound_by: str | None
+    expected_usd: float | None
     notices: list[str]
 
 
-def preview(experiment: Experiment) -> Preview:
-    plan = experiment.plan
+def preview(experiment: Experiment, pilot: Record | None) -> Preview:
+    plan, terms = experiment.plan, quote(experiment)
+    expected = expected_cost(plan, pilot) if pilot and terms else None
+    notices = [
+        *experiment.notices,
+        *(terms.notices if terms else ()),
+        *(expected.notices if expected else ()),
+    ]
+    if terms and expected and expected.usd > terms.worst_case_usd:
+        notices.append(f"The expected cost is above {terms.bound_by}, which is likely to cut this run short.")
     each = len(plan.tasks) * plan.repeats
     return Preview(
         name=plan.name,
@@ -52,5 +69,10 @@ def preview(experiment: Experiment) -> Preview:
         contrasts=[PlannedContrast(baseline_id=c.baseline, condition_id=c.condition) for c in plan.contrasts],
         profiles=plan.profiles,
         scripted=any(model.scripted for model in plan.models.values()),
-        notices=list(experiment.notices),
+        models=plan.models,
+        budget=terms.budget.name if terms else None,
+        worst_case_usd=terms.worst_case_usd if terms else 0,
+        bound_by=terms.bound_by if terms else None,
+        expected_usd=expected.usd if expected else None,
+        notices=notices,
     )

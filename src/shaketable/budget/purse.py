@@ -1,0 +1,124 @@
+"""A run's way to the ledger. Entries that come together share one write to the disk."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+from shaketable.budget.admission import Account, Ask, admit
+from shaketable.budget.books import Books, Hold, open_books
+from shaketable.budget.database import Database
+from shaketable.core.errors import Ended, ShaketableError
+from shaketable.core.outcome import Outcome
+
+_POLL_SEC = 0.05  # how soon a waiting call sees that another process has made room
+
+Entry = Callable[[Books], None]
+Result = TypeVar("Result")
+
+
+class Purse:
+    def __init__(self, database: Database, account: Account, thread: ThreadPoolExecutor) -> None:
+        self.account = account
+        self.halted: str | None = None  # why nothing more may be reserved
+        self._database = database
+        self._thread = thread
+        self._asks: dict[Ask, asyncio.Future[None]] = {}
+        self._entries: list[Entry] = []
+        self._wake = asyncio.Event()
+        self._failure: Exception | None = None
+        self._closing = False
+
+    async def reserve(self, holds: Sequence[Hold], earmark: Hold | None = None) -> None:
+        """Return once the holds are on the disk. Raises `Ended` if they can never fit."""
+        if self._failure:
+            raise self._failure
+        ask = Ask(holds, earmark)
+        self._asks[ask] = answer = asyncio.get_running_loop().create_future()
+        self._wake.set()
+        try:
+            await answer
+        except asyncio.CancelledError:
+            if not answer.cancelled() and not answer.exception():
+                self._take_back(ask)
+            raise
+
+    def enter(self, entry: Entry) -> None:
+        """For entries that only free money or explain it, so that nobody need wait for them."""
+        self._entries.append(entry)
+        self._wake.set()
+
+    async def consult(self, work: Callable[[Books], Result]) -> Result:
+        """Run `work` after every entry so far."""
+        entries, self._entries = self._entries, []
+
+        def transaction() -> Result:
+            with open_books(self._database) as books:
+                for entry in entries:
+                    entry(books)
+                return work(books)
+
+        return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, transaction))
+
+    async def serve(self) -> None:
+        try:
+            while not self._closing:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SEC if self._asks else None):
+                        await self._wake.wait()
+                self._wake.clear()
+                await self._decide()
+            await self.consult(lambda books: books.wind_up(self.account.owner))
+        except (OSError, ShaketableError) as failure:
+            self._failure = failure
+            for answer in self._asks.values():
+                if not answer.done():
+                    answer.set_exception(failure)
+            raise
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+
+    async def _decide(self) -> None:
+        self._asks = {ask: answer for ask, answer in self._asks.items() if not answer.cancelled()}
+        asks = [] if self.halted else list(self._asks)
+        decided = await self.consult(lambda books: list(admit(books, self.account, asks)))
+        for ask, refusal in decided:
+            answer = self._asks.pop(ask)
+            if refusal is None and (answer.cancelled() or self.halted):
+                self._take_back(ask)
+            _answer(answer, refusal or self.halted)
+        while self.halted and self._asks:
+            _answer(self._asks.popitem()[1], self.halted)
+
+    def _take_back(self, ask: Ask) -> None:
+        def entry(books: Books) -> None:
+            for hold in ask.holds:
+                books.release(hold.id)
+            if ask.earmark:
+                books.adjust(ask.earmark.id, ask.amount)
+
+        self.enter(entry)
+
+
+def _answer(answer: asyncio.Future[None], refusal: str | None) -> None:
+    if answer.cancelled():
+        return
+    if refusal:
+        answer.set_exception(Ended(Outcome.BUDGET_EXHAUSTED, refusal, stops_run=True))
+    else:
+        answer.set_result(None)
+
+
+@asynccontextmanager
+async def open_purse(database: Database, account: Account) -> AsyncIterator[Purse]:
+    with ThreadPoolExecutor(1, "ledger") as thread:
+        purse = Purse(database, account, thread)
+        serving = asyncio.create_task(purse.serve())
+        try:
+            yield purse
+        finally:
+            purse.close()
+            await serving
