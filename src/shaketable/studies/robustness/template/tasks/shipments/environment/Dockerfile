@@ -1,0 +1,10 @@
+FROM python:3.11-slim
+WORKDIR /app
+COPY app/ /app/
+COPY --chmod=755 shipcheck.py /usr/local/bin/shipcheck
+COPY shipcheck.py /build/
+COPY freight/ /build/freight/
+ARG SEED=0
+# easy, standard or hard
+ARG DIFFICULTY=standard
+RUN cd /build && python -B -m freight "$SEED" "$DIFFICULTY" / && cd / && rm -r /build

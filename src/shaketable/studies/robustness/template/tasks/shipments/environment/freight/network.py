@@ -1,0 +1,48 @@
+"""What all data sets of one instance share: the equipment, the accounts, and which of them misbehave."""
+
+from dataclasses import dataclass
+from random import Random
+
+from .catalogue import SCALE_MAKES, TERMINAL_MAKES
+
+
+@dataclass(frozen=True)
+class Difficulty:
+    gross_scales: int
+    utc_terminals: int
+    house_accounts: int
+    mixed_manifests: float  # the share that is loaded with two scales and two terminals
+    shows_every_rule: bool  # if not, two documented rules come up only in held-out data
+
+
+DIFFICULTIES = {
+    "easy": Difficulty(1, 1, 1, 0.0, shows_every_rule=True),
+    "standard": Difficulty(3, 2, 3, 0.4, shows_every_rule=True),
+    "hard": Difficulty(5, 4, 6, 0.7, shows_every_rule=False),
+}
+
+
+@dataclass(frozen=True)
+class Network:
+    difficulty: Difficulty
+    scales: list[str]
+    terminals: list[str]
+    accounts: list[str]
+    gross_scales: list[str]
+    utc_terminals: list[str]
+    house_accounts: list[str]
+
+
+def draw_network(rng: Random, difficulty: Difficulty) -> Network:
+    scales = [f"{rng.choice(SCALE_MAKES)}-{number}0" for number in rng.sample(range(10, 100), 16)]
+    terminals = [f"{rng.choice(TERMINAL_MAKES)}{number}" for number in rng.sample(range(10, 100), 12)]
+    accounts = [f"A{number}" for number in rng.sample(range(1000, 10000), 120)]
+    return Network(
+        difficulty,
+        scales,
+        terminals,
+        accounts,
+        rng.sample(scales, difficulty.gross_scales),
+        rng.sample(terminals, difficulty.utc_terminals),
+        rng.sample(accounts, difficulty.house_accounts),
+    )
