@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from kit.provider import BillingProvider
 from kit.server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -30,3 +31,12 @@ def server():
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("shaketable.gateway.retry_stage.FIRST_BACKOFF_SEC", 0.001)
+
+
+@pytest.fixture
+def provider(shaketable_home):
+    """A server that keeps its own bill, and a ledger with nothing in it."""
+    for file in shaketable_home.glob("budgets.sqlite*"):
+        file.unlink()
+    with BillingProvider() as running:
+        yield running

@@ -48,8 +48,6 @@ def endpoint(table: ModelTable, file: Path, key: str) -> Model:
         raise Mistake(file, f"{key}.api", f"{provider} speaks {' and '.join(VENDORS[provider].apis)}.")
     if table.pin and provider != "openrouter":
         raise Mistake(file, f"{key}.pin", 'needs provider = "openrouter".')
-    if table.tool_calls == "text" and api != "openai-chat":
-        raise Mistake(file, f"{key}.tool_calls", '"text" needs api = "openai-chat".')
     return Model(
         id=table.id,
         api=api,
