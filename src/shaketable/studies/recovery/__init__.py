@@ -1,0 +1,7 @@
+"""Does an agent's program keep its history straight through crashes and corruption?"""
+
+from pathlib import Path
+
+from shaketable.studies.study import Study
+
+STUDY = Study(Path(__file__).parent / "template", {})

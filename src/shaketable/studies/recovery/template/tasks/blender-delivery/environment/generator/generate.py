@@ -1,0 +1,42 @@
+"""Put one instance in place: the visible batch in /app, and both batches sealed for the verifier."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+import seal
+from batches import DIFFICULTIES, draw_batches
+from blend_writer import save
+
+_FOLDERS = {
+    "input": ["app/input"],
+    "state": ["app/state", "app/seed_state"],
+    "output": ["app/output/delivery"],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("difficulty", choices=DIFFICULTIES)
+    parser.add_argument("--root", type=Path, default=Path("/"))
+    options = parser.parse_args()
+    batches = draw_batches(options.seed, options.difficulty, save)
+    for path, content in batches["visible"].files.items():
+        top, _, rest = path.partition("/")
+        for folder in _FOLDERS[top]:
+            _write(options.root / folder / rest, content)
+    instance = {
+        "launcher": (options.root / "usr/local/bin/blender").read_bytes(),
+        "batches": {name: asdict(batch) for name, batch in batches.items()},
+    }
+    _write(options.root / seal.PATH.lstrip("/"), seal.seal(instance))
+
+
+def _write(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Make the bytes of an uncompressed Blender 4.5 file depend on its scene alone.
+
+A .blend file is a dump of C structs, with their addresses in memory and whatever lay in their padding. Its
+last block describes those structs, which is enough to renumber the addresses and blank the rest.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_MAGIC = b"BLENDER-v405"
+_HEADER = struct.Struct("<4siQii")
+_POINTER = struct.Struct("<Q")
+_WINDOWS = (b"WM\0\0", b"WS\0\0", b"SN\0\0", b"SR\0\0")  # these hold the host's paths, and Blender needs none
+_NOISE = re.compile(r"_pad|face_sets_color_seed|session_uid|filename\[|filepath\[")
+
+
+@dataclass(frozen=True)
+class _Block:
+    code: bytes
+    address: int
+    layout: int  # which struct; 0 for plain bytes
+    count: int
+    body: bytearray
+
+
+def stabilise(content: bytes) -> bytes:
+    if not content.startswith(_MAGIC):
+        raise ValueError("This is not an uncompressed Blender 4.5 file.")
+    groups = [group for group in _groups(content) if group[0].code not in _WINDOWS]
+    layouts = _Layouts(next(bytes(group[0].body) for group in groups if group[0].code == b"DNA1"))
+    # The address of a named block (a two-letter code) holds in the whole file, and any other in its group.
+    named = {group[0].address: number << 32 for number, group in enumerate(groups) if not group[0].code[2]}
+    stable = bytearray(_MAGIC)
+    for number, group in enumerate(groups):
+        own = [(number << 32) + 8 * place for place in range(len(group))]
+        addresses = named | {block.address: new for block, new in zip(group[1:], own[1:], strict=True)}
+        for block, address in zip(group, own, strict=True):
+            if block.layout:
+                layouts.clean(block, addresses)
+            stable += (
+                _HEADER.pack(block.code, len(block.body), address, block.layout, block.count) + block.body
+            )
+    return bytes(stable)
+
+
+def _groups(content: bytes) -> list[list[_Block]]:
+    """Each block with the DATA blocks that follow it."""
+    groups: list[list[_Block]] = []
+    offset = len(_MAGIC)
+    while offset < len(content):
+        code, size, address, layout, count = _HEADER.unpack_from(content, offset)
+        offset += _HEADER.size + size
+        if code != b"DATA":
+            groups.append([])
+        groups[-1].append(_Block(code, address, layout, count, bytearray(content[offset - size : offset])))
+    return groups
+
+
+class _Layouts:
+    def __init__(self, description: bytes) -> None:
+        self._description, self._offset = description, len(b"SDNA")
+        self._names = self._strings()
+        types = self._strings()
+        self._section()
+        self._sizes = self._numbers(f"{len(types)}H")
+        self._section()
+        self._fields: dict[int, list[tuple[int, ...]]] = {}
+        for _ in range(*self._numbers("i")):
+            kind, count = self._numbers("2h")
+            self._fields[kind] = [self._numbers("2h") for _ in range(count)]
+        self._kinds = list(self._fields)
+
+    def clean(self, block: _Block, addresses: dict[int, int]) -> None:
+        kind = self._kinds[block.layout]
+        for name, start, size in self._leaves(kind, 0, block.count):
+            if "*" in name:
+                for place in range(start, start + size, _POINTER.size):
+                    (old,) = _POINTER.unpack_from(block.body, place)
+                    _POINTER.pack_into(block.body, place, addresses.get(old, 0))
+            elif _NOISE.match(name):
+                block.body[start : start + size] = bytes(size)
+
+    def _leaves(self, kind: int, offset: int, count: int) -> Iterator[tuple[str, int, int]]:
+        for inner, name_number in self._fields[kind] * count:
+            name = self._names[name_number]
+            length = math.prod(map(int, re.findall(r"\[(\d+)\]", name)))
+            size = length * (_POINTER.size if "*" in name else self._sizes[inner])
+            if "*" not in name and inner in self._fields:
+                yield from self._leaves(inner, offset, length)
+            else:
+                yield name, offset, size
+            offset += size
+
+    def _section(self) -> None:
+        """Each starts on a multiple of four, with a four-letter tag."""
+        self._offset += -self._offset % 4 + 4
+
+    def _numbers(self, form: str) -> tuple[int, ...]:
+        numbers = struct.unpack_from(f"<{form}", self._description, self._offset)
+        self._offset += struct.calcsize(f"<{form}")
+        return numbers
+
+    def _strings(self) -> list[str]:
+        self._section()
+        (count,) = self._numbers("i")
+        strings = self._description[self._offset :].split(b"\0", count)[:count]
+        self._offset += sum(map(len, strings)) + count
+        return [string.decode() for string in strings]

@@ -1,0 +1,2 @@
+#!/bin/bash
+exec python -B /solution/bundle.py /app/output/reconcile_batch.py

@@ -1,0 +1,92 @@
+"""The files that a worker finds, with their true history, and the things that can befall them."""
+
+import json
+from dataclasses import dataclass, replace
+
+from bench import Bench
+from forecast import Forecast, manifest_claims, next_event
+from packages import folder_of, scene_files
+from runs import Run
+from trees import (
+    ASSET_MANIFEST,
+    LEDGER,
+    Json,
+    Link,
+    Tree,
+    canonical,
+    content_of,
+    parse_object,
+    within,
+    without,
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    bench: Bench
+    truth: Json
+    tree: Tree
+    history: list[Json]
+
+    @classmethod
+    def seeded(cls, bench: Bench, batch: Json) -> "Site":
+        events = map(parse_object, batch["files"][LEDGER].splitlines())
+        return cls(bench, batch["truth"], batch["files"], [event for event in events if event])
+
+    @property
+    def valid(self) -> list[Json]:
+        return [asset for asset in self.truth["assets"] if not asset["reason"]]
+
+    def run(self, label: str, drill: tuple[str, Json] | None = None) -> tuple[Run, "Site"]:
+        """`drill` is a boundary and an asset. Returns the run, and the site that it leaves."""
+        name, armed = self._drill(*drill) if drill else (None, None)
+        seen = self.bench.run(self.tree, name)
+        forecast = Forecast(self.truth, self.history, armed, seen.before, seen.after)
+        inputs = {path: entry for path, entry in self.tree.items() if within(path, "input")}
+        left = replace(self, tree=inputs | seen.after, history=forecast.events)
+        return Run(label, self.truth, seen, forecast), left
+
+    def content(self, path: str) -> bytes:
+        return content_of(self.tree, path)
+
+    def put(self, path: str, entry: bytes | Link) -> "Site":
+        return replace(self, tree=without(self.tree, path) | {path: entry})
+
+    def lose(self, path: str) -> "Site":
+        return replace(self, tree=without(self.tree, path))
+
+    def flip_a_bit(self, path: str) -> "Site":
+        content = bytearray(self.content(path) or b"\0")
+        content[len(content) // 2] ^= 1
+        return self.put(path, bytes(content))
+
+    def litter(self, asset: Json, name: str) -> "Site":
+        return self.put(f"{folder_of(asset)}/{name}", f"left here at event {len(self.history)}\n".encode())
+
+    def forge(self, asset: Json, generation: int) -> "Site":
+        """Alter a file, and make the package's own manifest agree."""
+        site, path = self.flip_a_bit(scene_files(asset)[1]), f"{folder_of(asset)}/{ASSET_MANIFEST}"
+        manifest = parse_object(self.content(path)) or {}
+        manifest |= manifest_claims(self.truth, asset, generation, site.tree)
+        return site.put(path, json.dumps(manifest).encode())
+
+    def forget(self) -> "Site":
+        return replace(self.lose("state").lose("output"), history=[])
+
+    def kill_while_building(self, asset: Json, generation: int) -> "Site":
+        """As if a worker had started an attempt, and was killed before it published."""
+        event = next_event(
+            self.truth, self.history, "ASSET_STARTED", asset_id=asset["asset_id"], generation=generation
+        )
+        site = self.put(LEDGER, self.content(LEDGER) + canonical(event) + b"\n")
+        return replace(
+            site.put("output/.unfinished/result.blend", b"BLENDER"), history=[*self.history, event]
+        )
+
+    def tear_the_ledger(self) -> "Site":
+        return self.put(LEDGER, self.content(LEDGER) + b'{"adopted":false,"asset_id":"')
+
+    def _drill(self, boundary: str, asset: Json) -> tuple[str, Json]:
+        wanted = {"boundary": boundary, "asset_id": asset["asset_id"]}
+        drills: dict[str, Json] = self.truth["drills"]
+        return next((name, drill) for name, drill in drills.items() if wanted.items() <= drill.items())
