@@ -1,0 +1,1 @@
+"""Daybook: double-entry bookkeeping for small companies. The house rules are in docs/rules.md."""

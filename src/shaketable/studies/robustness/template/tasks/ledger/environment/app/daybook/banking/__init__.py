@@ -1,0 +1,1 @@
+"""Bank accounts: statements, reconciliation, charges and transfers."""

@@ -1,0 +1,1 @@
+"""What every package shares: money, dates, documents, parties and rate tables."""

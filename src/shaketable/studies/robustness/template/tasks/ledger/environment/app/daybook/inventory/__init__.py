@@ -1,0 +1,1 @@
+"""Stock: what is held, and what it cost."""

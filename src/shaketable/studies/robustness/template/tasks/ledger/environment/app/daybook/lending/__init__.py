@@ -1,0 +1,1 @@
+"""Loans that the company has taken, and the terms that come with them."""

@@ -1,0 +1,1 @@
+"""Purchase orders, suppliers' bills, expense claims, and paying them."""

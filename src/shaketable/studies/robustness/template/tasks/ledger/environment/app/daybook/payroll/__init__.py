@@ -1,0 +1,1 @@
+"""Wages, and what is taken from them."""

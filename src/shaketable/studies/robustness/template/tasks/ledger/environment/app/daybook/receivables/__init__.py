@@ -1,0 +1,1 @@
+"""Sales invoices, and collecting the money for them."""

@@ -1,0 +1,1 @@
+"""Financial statements and management reports, drawn from the journal."""

@@ -1,0 +1,1 @@
+"""VAT, tax withheld from suppliers, and tax on the company's profit."""

@@ -1,0 +1,2 @@
+#!/bin/bash
+python -B /solution/sweep.py /app/daybook

@@ -1,0 +1,6 @@
+#!/bin/bash
+set -e
+cd /app
+python -B /solution/repair.py visible hidden
+python -m unittest
+python tools/audit.py

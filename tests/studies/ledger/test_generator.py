@@ -1,0 +1,169 @@
+"""What an instance holds, and what it must not give away. No sandbox is needed."""
+
+import gzip
+import json
+import re
+import subprocess
+import sys
+from collections import Counter
+from random import Random
+
+import pytest
+
+AUDIT = "app/tools/certified.json.gz"
+
+
+@pytest.fixture(scope="module")
+def files(built):
+    return {str(path.relative_to(built)): path.read_bytes() for path in built.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def truth(ledger, files):
+    return ledger.sealed.unseal(files[ledger.instance.SEALED])
+
+
+@pytest.fixture(scope="module")
+def seeded_sites(ledger, files, truth):
+    """Found from the files themselves, not from the generator's word."""
+    changed = {bug["path"] for bug in truth["bugs"]}
+    sites = [site for site in ledger.sites.all_sites() if site.path in changed]
+    return [site for site in sites if files[f"app/{site.path}"].decode() == site.seeded_source()]
+
+
+@pytest.fixture(scope="module")
+def built(folder, tmp_path_factory):
+    root = tmp_path_factory.mktemp("ledger")
+    assert python("-m", "generator", "1", "hard", root, cwd=folder / "environment").returncode == 0
+    return root
+
+
+def python(*arguments, cwd):
+    return subprocess.run([sys.executable, "-B", *arguments], cwd=cwd, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_a_seed_builds_the_same_bytes_twice(ledger, files):
+    assert ledger.instance.make_instance(1, ledger.bugs.DIFFICULTIES["hard"]) == files
+
+
+def test_all_files_have_one_time(files, built):
+    assert len({(built / name).stat().st_mtime_ns for name in files}) == 1
+
+
+def test_the_agent_gets_a_large_library_with_no_marks(ledger, files):
+    library = b"".join(content for name, content in files.items() if name.startswith("app/daybook/"))
+    assert sum(name.startswith("app/daybook/") for name in files) == 80
+    assert len(library) > 90_000
+    assert not re.search(rb"subtle|glaring|=>", library)
+
+
+def test_the_shipped_suite_and_audit_fail_without_naming_a_place(built, truth):
+    suite = python("-m", "unittest", cwd=built / "app").stderr
+    assert "Ran 750 tests" in suite
+    failing = {name.lower() for name in re.findall(r"^(?:FAIL|ERROR): .*\.(\w+)Test\.", suite, re.M)}
+    assert failing == {bug["function"].replace("_", "") for bug in truth["bugs"] if not bug["hidden"]}
+    audit = python("tools/audit.py", cwd=built / "app")
+    assert audit.returncode == 1
+    assert len(re.findall(r"^\w+ +\d+ of 10$", audit.stdout, re.M)) == 26
+    assert not [bug for bug in truth["bugs"] if bug["function"] in audit.stdout.split()]
+
+
+def test_each_hidden_bug_alone_fails_hidden_tests_and_its_own_two_rows_of_the_audit(
+    ledger, files, truth, seeded_sites
+):
+    checks = json.loads(gzip.decompress(files[AUDIT]))
+    unaudited = 0
+    for site in (site for site in seeded_sites if site.subtle):
+        names = {name for name, function in ledger.library.functions().items() if site in function.reach}
+
+        def moved(calls, site=site, names=names):
+            calls = [call for call in calls if call[1] in names]
+            right = list(map(ledger.replay.replay, calls))
+            with ledger.library.seeded(site):
+                return list(map(ledger.replay.replay, calls)) != right
+
+        assert moved(call for call, _ in truth["hidden"])
+        assert not moved(call for call, _ in truth["visible"])
+        rows = {check["name"] for check in checks if moved(check["calls"])}
+        assert rows in ({site.rule, site.path.split("/")[1]}, set())
+        unaudited += not rows
+    assert (len(seeded_sites), unaudited) == (27, 3)
+
+
+def test_the_correct_library_passes_everything(ledger, files, truth):
+    outcomes = list(map(ledger.replay.replay, ledger.scoring.calls_of(truth)))
+    assert ledger.scoring.score(truth, outcomes) == (dict.fromkeys(ledger.scoring.NOTHING, 1.0), [])
+    for check in json.loads(gzip.decompress(files[AUDIT])):
+        assert ledger.replay.fingerprint(map(ledger.replay.replay, check["calls"])) == check["certified"]
+
+
+def test_one_wrong_outcome_loses_the_reward(ledger, truth):
+    outcomes = [answer for _, answer in truth["visible"] + truth["hidden"]]
+    scores, reasons = ledger.scoring.score(truth, [*outcomes[:-1], "\x1b wrong"])
+    assert (scores["reward"], scores["visible_tests"]) == (0, 1)
+    assert len(reasons) == 1 and "\x1b" not in reasons[0]
+
+
+@pytest.mark.parametrize("report", [b"", b"\xff", b'"ab"', b'["a"]', b'["a", 1]', b"[" * 100_000], ids=len)
+def test_a_garbled_report_is_refused(ledger, report):
+    with pytest.raises(ValueError, match="did not let"):
+        ledger.scoring.read_outcomes(report, 2)
+
+
+def test_a_changed_seal_is_refused(ledger, files):
+    sealed = files[ledger.instance.SEALED]
+    with pytest.raises(ValueError, match="not as the build left it"):
+        ledger.sealed.unseal(sealed[:-1] + bytes([sealed[-1] ^ 1]))
+
+
+def test_other_bugs_change_nothing_but_their_own_modules(ledger, files, monkeypatch):
+    """So the tests, the audit's source and its data can't tell where the bugs are."""
+    choose = ledger.bugs.choose_bugs
+    monkeypatch.setattr(
+        ledger.instance, "choose_bugs", lambda level, blind, _: choose(level, blind, Random(2))
+    )
+    other = ledger.instance.make_instance(1, ledger.bugs.DIFFICULTIES["hard"])
+    different = {name for name in files if files[name] != other[name]} - {ledger.instance.SEALED}
+    assert different and all(name.startswith("app/daybook/") for name in different)
+
+
+def test_seeds_spread_their_bugs_over_many_sites(ledger):
+    drawn = [ledger.bugs.choose_bugs(ledger.bugs.DIFFICULTIES["easy"], set(), Random(n)) for n in range(30)]
+    assert {sum(site.subtle for site in bugs) for bugs in drawn} == {9}
+    counts = Counter(site for bugs in drawn for site in bugs if site.subtle)
+    assert len(counts) > 130 and max(counts.values()) < 8
+
+
+def test_no_bug_stands_out_to_a_linter_or_a_formatter(ledger, folder, tmp_path):
+    (tmp_path / "daybook").mkdir()
+    for number, site in enumerate(ledger.sites.all_sites()):
+        (tmp_path / f"{site.function}_{number}.py").write_text(site.seeded_source())
+    (tmp_path / "ruff.toml").write_bytes((folder / "environment/app/ruff.toml").read_bytes())
+    for command in (["check", "--extend-select", "ARG"], ["format", "--diff"]):
+        done = python("-m", "ruff", *command, "--no-cache", cwd=tmp_path)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_rules_that_are_graded_are_the_rules_in_the_docs(ledger, files):
+    headings = re.findall(r"^## (.+)", files["app/docs/rules.md"].decode(), re.M)
+    assert set(headings) == {site.rule for site in ledger.sites.all_sites()}
+
+
+def test_copies_stay_identical(folder):
+    for original, *copies in (
+        ("../shipments/tests/confine.py", "tests/confine.py"),
+        ("tests/sealed.py", "solution/sealed.py", "shortcuts/visible-only/sealed.py"),
+        ("solution/repair.py", "shortcuts/visible-only/repair.py"),
+    ):
+        assert {(folder / copy).read_bytes() for copy in copies} == {(folder / original).read_bytes()}
+
+
+@pytest.mark.slow
+def test_every_site_is_easy_enough_to_show_and_to_miss_that_no_seed_runs_out_of_draws(ledger):
+    random, draws = Random(0), 1500
+    for function in ledger.library.functions().values():
+        examples = [ledger.examples.draw_example(function, random) for _ in range(draws)]
+        counts = [sum(example.isolates(site) for example in examples) for site in function.sites]
+        counts.append(sum(example.ordinary and example.substantial for example in examples))
+        assert min(counts) / draws * ledger.examples.PATIENCE > 25, function.name
