@@ -7,13 +7,14 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from shaketable.analysis.files import write_results
+from shaketable.analysis.files import write_findings, write_results
 from shaketable.analysis.results import Summary
 from shaketable.analysis.rows import trial_rows
 from shaketable.analysis.summary import summarise
 from shaketable.budget.statement import Budget, change_limit, settle_lost, statement, statements
 from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Experiment
+from shaketable.core.findings import Findings
 from shaketable.design.loading import load_experiment
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record
@@ -24,10 +25,11 @@ from shaketable.run.progress import Progress
 from shaketable.run.reconciling import reconcile_budget
 from shaketable.run.runner import default_jobs, run_plan
 from shaketable.sandbox.diagnosis import Check, diagnose
-from shaketable.studies.catalogue import DEFAULT_STUDY, builtins, find_study
+from shaketable.studies.catalogue import DEFAULT_STUDY, builtins, find_study, study_findings
 from shaketable.support.threads import run_apart
 
 PathLike = str | os.PathLike[str]
+Results = tuple[Summary, list[Findings]]
 MAX_JOBS = 1000
 
 
@@ -48,7 +50,8 @@ async def run_experiment_async(
 ) -> Summary:
     """`run_experiment`, for notebooks and other code with an event loop of its own."""
     experiment = load(file)
-    return await carry_out(experiment, Path(out or default_out(experiment)), jobs, Progress(), yes=yes)
+    summary, _ = await carry_out(experiment, Path(out or default_out(experiment)), jobs, Progress(), yes=yes)
+    return summary
 
 
 def run_demo(study: str = DEFAULT_STUDY, out: PathLike | None = None) -> Summary:
@@ -66,7 +69,8 @@ def write_report(run: PathLike, out: PathLike | None = None) -> Path:
     """Write the report into `out` (by default `RUN/report`), and return its first page."""
     record = read_record(Path(run))
     rows = trial_rows(record)
-    return write_site(record, rows, summarise(record, rows), Path(out or record.folder.report))
+    target = Path(out or record.folder.report)
+    return write_site(record, rows, summarise(record, rows), target, study_findings(record, rows))
 
 
 def init_study(study: str, folder: PathLike | None = None) -> Path:
@@ -108,6 +112,12 @@ def load(file: PathLike) -> Experiment:
     return load_experiment(path / "experiment.toml" if path.is_dir() else path, builtins())
 
 
+def results_of(run: PathLike) -> Results:
+    record = read_record(Path(run))
+    rows = trial_rows(record)
+    return summarise(record, rows), study_findings(record, rows)
+
+
 def default_out(experiment: Experiment) -> Path:
     return Path("runs", re.sub(r"[^\w.-]+", "-", experiment.plan.name).strip(".-")[:60] or "run")
 
@@ -118,7 +128,7 @@ def demo_out(study: str) -> Path:
 
 async def carry_out(
     experiment: Experiment, out: Path, jobs: int | None, progress: Progress, *, yes: bool
-) -> Summary:
+) -> Results:
     if jobs is not None and not 1 <= jobs <= MAX_JOBS:
         raise ShaketableError(f"jobs should be from 1 to {MAX_JOBS:,}, not {jobs}.")
     folder = RunFolder(out.absolute())
@@ -132,10 +142,12 @@ async def carry_out(
         return _derive(folder)
 
 
-def _derive(folder: RunFolder) -> Summary:
+def _derive(folder: RunFolder) -> Results:
     record = read_record(folder.path)
     rows = trial_rows(record)
     summary = summarise(record, rows)
     write_results(folder, rows, summary)
-    write_site(record, rows, summary, folder.report)
-    return summary
+    findings = study_findings(record, rows)
+    write_findings(folder, findings)
+    write_site(record, rows, summary, folder.report, findings)
+    return summary, findings

@@ -111,13 +111,12 @@ def run(
 def analyze(path: Run, as_json: AsJson = False) -> None:
     """Show the estimates of a run."""
     from shaketable import api
-    from shaketable.cli.tables import show_summary
+    from shaketable.cli.findings import show_results
 
-    summary = api.analyze_run(path)
     if as_json:
-        print(summary.model_dump_json(indent=2))
+        print(api.analyze_run(path).model_dump_json(indent=2))
     else:
-        show_summary(summary)
+        show_results(*api.results_of(path))
 
 
 @app.command()

@@ -10,10 +10,9 @@ from typing import Any
 import typer
 
 from shaketable import api
-from shaketable.analysis.results import Summary
+from shaketable.cli.findings import show_results
 from shaketable.cli.live import LiveProgress
 from shaketable.cli.status import STOPPED
-from shaketable.cli.tables import show_summary
 from shaketable.cli.terminal import complain, console, say
 from shaketable.core.experiment import Experiment
 from shaketable.record.layout import RunFolder
@@ -26,7 +25,8 @@ def run_and_show(experiment: Experiment, out: Path, jobs: int | None, *, yes: bo
     scripted = any(model.scripted for model in experiment.plan.models.values())
     try:
         with closing(LiveProgress(errors, scripted=scripted)) as progress:
-            summary = asyncio.run(_until_signalled(api.carry_out(experiment, out, jobs, progress, yes=yes)))
+            work = api.carry_out(experiment, out, jobs, progress, yes=yes)
+            summary, findings = asyncio.run(_until_signalled(work))
     except (asyncio.CancelledError, KeyboardInterrupt):
         say(errors, f"Interrupted. {_HOW_TO_RESUME}")
         raise typer.Exit(STOPPED) from None
@@ -36,7 +36,7 @@ def run_and_show(experiment: Experiment, out: Path, jobs: int | None, *, yes: bo
         complain(error)
         say(errors, _HOW_TO_RESUME)
         raise typer.Exit(STOPPED) from None
-    show_summary(summary)
+    show_results(summary, findings)
     say(console(), f"Report: {folder.report / 'index.html'}")
     if not summary.complete:
         left = f"{summary.planned - summary.finished:,} of {summary.planned:,} trials are not finished."
@@ -44,7 +44,7 @@ def run_and_show(experiment: Experiment, out: Path, jobs: int | None, *, yes: bo
         raise typer.Exit(STOPPED)
 
 
-async def _until_signalled(work: Coroutine[Any, Any, Summary]) -> Summary:
+async def _until_signalled(work: Coroutine[Any, Any, api.Results]) -> api.Results:
     run = asyncio.create_task(work)
     # A hang-up that was set to be ignored, as by nohup, stays so.
     hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []

@@ -34,14 +34,15 @@ def _show_cost(out: Console, preview: Preview) -> None:
     say(out, f"Expected cost: {unknown if preview.expected_usd is None else dollars(preview.expected_usd)}")
 
 
-def show_summary(summary: Summary) -> None:
+def show_summary(summary: Summary, *, with_tables: bool = True) -> None:
     out = console()
     spend = figures.spend(summary.cost_usd, summary.held_usd)
     progress = f"{summary.finished:,} of {summary.planned:,} trials, {spend}"
     say(out, f"{summary.name}{' (scripted)' if summary.scripted else ''}: {progress}", "bold")
-    _show_conditions(out, summary)
+    if with_tables:
+        _show_conditions(out, summary)
     names = {condition.condition_id: condition.name for condition in summary.conditions}
-    if summary.contrasts:
+    if summary.contrasts and with_tables:
         rows = (
             (
                 names[contrast.condition_id],

@@ -34,9 +34,11 @@ def complain(error: Exception) -> None:
     say(console(errors=True), f"Error: {text}")
 
 
-def show_table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def show_table(
+    out: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], words: Sequence[str] = _WORDS
+) -> None:
     columns = (
-        Column(header, overflow="fold") if header in _WORDS else Column(header, justify="right", no_wrap=True)
+        Column(header, overflow="fold") if header in words else Column(header, justify="right", no_wrap=True)
         for header in headers
     )
     padding = (0, 0) if out.width < NARROW else (0, 1)

@@ -10,7 +10,7 @@ from shaketable.record.layout import RunFolder
 from shaketable.record.log import Log
 from shaketable.record.tally import Counter
 
-_DERIVED = ("trials.jsonl", "summary.json", "report")
+_DERIVED = ("trials.jsonl", "summary.json", "report", "findings")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from shaketable.report.figures import printable
 
 MOST_CONDITIONS = 40
 _COLOURS = ("#0b5cad", "#c4500a", "#0a7a5a", "#8a3f9e", "#6b5d00")
-_STYLE = {
+STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "shaketable",  # the same run gives the same bytes
     "text.parse_math": False,
@@ -27,7 +27,7 @@ def pass_rate_chart(summary: Summary) -> str:
     labels = [textwrap.fill(printable(c.name), 48, max_lines=2, placeholder="…") for c in shown]
     # Conditions that differ only in their last factor share a colour.
     groups = [canonical(list(condition.condition.values())[:-1]) for condition in shown]
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(9, 1.1 + 0.38 * len(shown)), layout="constrained")
         axes = figure.add_subplot()
         for place, condition in enumerate(shown):

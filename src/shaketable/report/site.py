@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -9,10 +10,12 @@ from markupsafe import Markup
 
 from shaketable.analysis.results import Summary, TrialRow
 from shaketable.core.errors import ShaketableError
+from shaketable.core.findings import Findings, TrialLink
 from shaketable.core.hashing import digest
 from shaketable.record.reading import Record
 from shaketable.report import figures
 from shaketable.report.chart import MOST_CONDITIONS, pass_rate_chart
+from shaketable.report.findings import TEMPLATE_TESTS, write_charts
 from shaketable.report.transcript import arrange
 from shaketable.support.derived import write_derived
 
@@ -20,7 +23,9 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _OUR_MARK = b'name="generator" content="Shaketable"'
 
 
-def write_site(record: Record, rows: list[TrialRow], summary: Summary, out: Path) -> Path:
+def write_site(
+    record: Record, rows: list[TrialRow], summary: Summary, out: Path, findings: Sequence[Findings] = ()
+) -> Path:
     index = out / "index.html"
     if index.exists() and _OUR_MARK not in index.read_bytes():
         raise ShaketableError(f"{index}: is not a report of ours. Choose another --out.")
@@ -36,7 +41,8 @@ def write_site(record: Record, rows: list[TrialRow], summary: Summary, out: Path
 
     write_derived(out / "style.css", [(_TEMPLATES / "style.css").read_text()])
     write_derived(out / "pass-rate.svg", [pass_rate_chart(summary)])
-    write("index.html", "index.html", charted=MOST_CONDITIONS)
+    chart_files = write_charts(findings, out)
+    write("index.html", "index.html", charted=MOST_CONDITIONS, findings=findings, chart_files=chart_files)
     by_condition = defaultdict(list)
     for row in rows:
         by_condition[row.condition_id].append(row)
@@ -48,7 +54,7 @@ def write_site(record: Record, rows: list[TrialRow], summary: Summary, out: Path
     return index
 
 
-def _attempt_page(row: TrialRow) -> str:
+def _attempt_page(row: TrialRow | TrialLink) -> str:
     return f"trials/{digest(row.trial)[:16]}-{row.attempt}.html"
 
 
@@ -67,5 +73,6 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     pages.globals.update(figures=figures, attempt_page=_attempt_page, condition_page=_condition_page)
+    pages.tests.update(TEMPLATE_TESTS)
     pages.filters["pretty"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False)
     return pages

@@ -1,7 +1,10 @@
 """Every study, and what they let experiment files name."""
 
+from shaketable.analysis.results import TrialRow
 from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Builtins
+from shaketable.core.findings import Findings
+from shaketable.record.reading import Record
 from shaketable.studies import robustness
 from shaketable.studies.study import Study
 from shaketable.support.spelling import suggest
@@ -14,6 +17,10 @@ def find_study(name: str) -> Study:
     if name.lower() not in STUDIES:
         raise ShaketableError(f"No study is named '{name}'. {suggest(name, STUDIES)}")
     return STUDIES[name.lower()]
+
+
+def study_findings(record: Record, rows: list[TrialRow]) -> list[Findings]:
+    return [found for study in STUDIES.values() if (found := study.findings(record, rows))]
 
 
 def builtins() -> Builtins:

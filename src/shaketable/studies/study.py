@@ -1,15 +1,21 @@
 """What a study is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from shaketable.analysis.results import TrialRow
+from shaketable.core.findings import Findings
 from shaketable.core.model import Script
+from shaketable.record.reading import Record
 
 
 @dataclass(frozen=True)
 class Study:
     template: Path  # the folder that `init` copies, with experiment.toml and tasks/
     scripts: dict[str, Script]
+    # Asked about every run, so it answers None for those that are not its own.
+    findings: Callable[[Record, list[TrialRow]], Findings | None] = lambda record, rows: None
 
     @property
     def experiment(self) -> Path:
