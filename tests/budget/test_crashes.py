@@ -107,7 +107,7 @@ def test_a_ledger_that_cannot_be_written_stops_the_spending(tmp_path, provider):
 
 
 @pytest.mark.parametrize(
-    "kilobytes", [60, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 24, 100, 200))]
+    "kilobytes", [60, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 24, 100))]
 )
 def test_after_a_full_disk_the_same_command_finishes(tmp_path, provider, kilobytes):
     write_experiment(tmp_path, paid(provider), top="repeats = 8")

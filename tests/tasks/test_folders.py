@@ -65,7 +65,7 @@ def test_keys_that_run(tmp_path):
         ("agent.timeout = 1", "agent.timeout: unknown key. Did you mean 'timeout_sec'?"),
         ('environment.memory = "lots"', 'environment.memory: should be a size such as "2G"'),
         ('environment.workdir = "app"', "environment.workdir: should be an absolute path"),
-        ("metadata.shaketable.stale_files = {}", "metadata.shaketable.stale_files: unknown key"),
+        ("metadata.shaketable.stale_file = {}", "metadata.shaketable.stale_file: unknown key"),
         ('metadata.seed_arg = "S"', "belongs under [metadata.shaketable]"),
         ('metadata.shaketabel.seed_arg = "S"', "Did you mean 'shaketable'?"),
     ],

@@ -1,5 +1,6 @@
 """What the engine asks of a sandbox."""
 
+import socket
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -47,6 +48,25 @@ class Folder(Protocol):
         """None if absent. ValueError for anything but a plain file of at most `limit` bytes."""
 
 
+@dataclass(frozen=True)
+class FileTimes:
+    inode: int
+    read_ns: int
+    written_ns: int
+
+
+class File(Protocol):
+    """A plain file of a running sandbox. Its methods raise OSError."""
+
+    async def times(self) -> FileTimes: ...
+
+    async def read(self, limit: int) -> bytes: ...
+
+    async def write(self, content: bytes, times: FileTimes) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Sandbox(Protocol):
     async def run(
         self,
@@ -58,6 +78,12 @@ class Sandbox(Protocol):
     ) -> Completed: ...
 
     async def folder(self, archive: Path | None = None) -> Folder: ...
+
+    async def file(self, path: str) -> File | None:
+        """None for anything but a plain file."""
+
+    async def socket(self) -> socket.socket:
+        """A new TCP socket on the sandbox's network, for the host to listen or connect with."""
 
     async def remove_links_into(self, paths: Sequence[str]) -> list[str]: ...
 

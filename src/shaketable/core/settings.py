@@ -13,6 +13,7 @@ MAX_SECONDS = 30 * 24 * 3600
 
 class AgentArgs(Written):
     system_prompt: str | None = None
+    attempt: str | None = None  # a shortcut of the task's, which the oracle runs in place of the solution
     command_timeout_sec: float = Field(120, gt=0, le=MAX_SECONDS)
 
 
@@ -38,6 +39,7 @@ class Settings(Written):
     grading: Literal["snapshot", "live"] = "snapshot"
     primary_score: str | None = None
     pass_threshold: float = 1
+    task_args: dict[str, str | int | float] = {}
     vars: dict[str, str | bool | int | float] = {}
 
     @property

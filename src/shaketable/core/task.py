@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+MAX_STALE_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class RunStep:
@@ -32,6 +34,7 @@ class Recipe:
     workdir: str
     timeout_sec: float
     skipped: tuple[str, ...] = ()  # instructions that were accepted and do nothing
+    args: frozenset[str] = frozenset()  # the ARGs that it declares
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,14 @@ class Episode:
     solution: Path | None
     agent_timeout_sec: float | None
     verifier_timeout_sec: float
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    dockerfile: str  # inside environment/
+    command: str
+    port: int
 
 
 @dataclass(frozen=True)
@@ -63,4 +74,8 @@ class Task:
     env: dict[str, str] = field(default_factory=dict)
     verifier_env: dict[str, str] = field(default_factory=dict)
     solution_env: dict[str, str] = field(default_factory=dict)
+    build_args: frozenset[str] = frozenset()
+    services: tuple[Service, ...] = ()
+    stale_files: dict[str, bytes] = field(default_factory=dict)  # a path in the sandbox, and its old content
+    shortcuts: dict[str, Path] = field(default_factory=dict)  # attempts that must fail, by name
     notices: tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from shaketable.design.profiles import profiles_in_use
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks
+from shaketable.design.task_settings import check_task_settings
 from shaketable.support.spelling import nearest
 from shaketable.support.userfile import Mistake, read_toml, validate
 from shaketable.tasks.variables import needed
@@ -43,6 +44,7 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
         raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
     check_spending(cells, plan, written.budget, file)
     _check_solutions(cells, tasks, file)
+    check_task_settings(cells, tasks, file)
     _check_host_variables(cells, tasks, file)
     notices = [*_variable_notices(cells, tasks, file), *_setting_notices(written, cells, plan, tasks)]
     notices += _task_notices(tasks)

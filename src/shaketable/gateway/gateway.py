@@ -35,7 +35,9 @@ class Gateway:
         if model in self._slots:
             send = SlotStage(send, self._slots[model], caller)
         send = RecordStage(RetryStage(send, caller), dialect, caller.agent, emit)
-        return FaultStage(TextStage(send, dialect) if model.tool_calls == "text" else send, dialect, schedule, emit)
+        return FaultStage(
+            TextStage(send, dialect) if model.tool_calls == "text" else send, dialect, schedule, emit
+        )
 
 
 @asynccontextmanager

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shaketable.core.errors import ShaketableError
-from shaketable.core.hashing import digest
+from shaketable.core.hashing import canonical, digest
 from shaketable.core.plan import Trial
 from shaketable.core.sandbox import Environment, ImageFacts, Limits
-from shaketable.core.task import Recipe, Task
+from shaketable.core.task import Recipe, Service, Task
 from shaketable.run.progress import Progress
 from shaketable.sandbox.bubblewrap import BubblewrapEnvironment
 from shaketable.sandbox.build import Built, build
@@ -16,6 +16,7 @@ from shaketable.sandbox.cache import cached
 from shaketable.sandbox.hiding import hidden_paths
 from shaketable.sandbox.limits import trial_limits
 from shaketable.sandbox.pack import pack_scripts
+from shaketable.sandbox.services import Sidecar
 from shaketable.support.threads import in_thread
 from shaketable.tasks import variables
 from shaketable.tasks.dockerfile import recipe_for
@@ -33,11 +34,14 @@ class Stage:
     scripts: Path
     verifier_env: dict[str, str]
     solution_env: dict[str, str]
+    shortcut: str | None = None
 
     def tests(self, episode: int) -> Path:
         return self.scripts / f"tests.{episode}.tar"
 
     def solution(self, episode: int) -> Path | None:
+        if self.shortcut:
+            return self.scripts / f"shortcut.{self.shortcut}.tar"
         return self.scripts / f"solution.{episode}.tar" if self.task.episodes[episode - 1].solution else None
 
 
@@ -46,7 +50,7 @@ class Stagehand:
         self._tasks = tasks
         self._hidden = hidden_paths([*private, *(task.folder for task in tasks.values())])
         self._progress = progress
-        self._latest: dict[str, tuple[int, Recipe, Built, Path]] = {}
+        self._latest: dict[str, tuple[int, Recipe, Built]] = {}
 
     async def stage(self, trial: Trial) -> Stage:
         task, settings = self._tasks[trial.block.task], trial.condition.settings
@@ -56,32 +60,49 @@ class Stagehand:
         solution_env = task.solution_env if settings.agent == "oracle" else {}
         solution_env = variables.fill(solution_env, allowed, f"{file}: solution.env")
         downloads = variables.for_downloads(allowed)
-        recipe, built, scripts = await self._built(task, trial.block.seed if task.seed_arg else 0, downloads)
+        recipe, built = await self._built(trial, downloads)
+        scripts = await cached(f"scripts-{digest(task.hash)[:24]}", _packer(task))
         limits = trial_limits(task, settings.team_size)
         env = (downloads if settings.network and task.agent_network else {}) | recipe.env | env
+        sidecars = [await self._sidecar(trial, downloads, service) for service in task.services]
         return Stage(
             task=task,
-            environment=BubblewrapEnvironment(built.image, limits, self._hidden, env, recipe.workdir),
+            environment=BubblewrapEnvironment(
+                built.image, limits, self._hidden, env, recipe.workdir, sidecars
+            ),
             image=built.facts,
             limits=limits,
             scripts=scripts,
             verifier_env={name: value for name, value in downloads.items() if name not in env} | verifier_env,
             solution_env=solution_env,
+            shortcut=settings.agent_args.attempt,
         )
 
-    async def _built(self, task: Task, seed: int, downloads: dict[str, str]) -> tuple[Recipe, Built, Path]:
-        latest = self._latest.get(task.name)
+    async def _sidecar(self, trial: Trial, downloads: dict[str, str], service: Service) -> Sidecar:
+        recipe, built = await self._built(trial, downloads, service)
+        limits = trial_limits(self._tasks[trial.block.task], 1)
+        return Sidecar(
+            service, BubblewrapEnvironment(built.image, limits, self._hidden, recipe.env, recipe.workdir)
+        )
+
+    async def _built(
+        self, trial: Trial, downloads: dict[str, str], service: Service | None = None
+    ) -> tuple[Recipe, Built]:
+        task = self._tasks[trial.block.task]
+        seed = trial.block.seed if task.seed_arg else 0
+        args = {name: str(value) for name, value in trial.condition.settings.task_args.items()}
+        key = canonical([task.name, args, service and service.name])
+        latest = self._latest.get(key)
         if latest is None or latest[0] != seed:
-            recipe = recipe_for(task, seed)
+            recipe = recipe_for(task, seed, args, service)
 
             def before_building() -> None:
                 _check_unchanged(task)
-                if latest is None:
+                if latest is None and not service:
                     self._progress.notice(f"Building {task.name}.")
 
             built = await build(recipe, self._hidden, downloads, before_building)
-            scripts = await cached(f"scripts-{digest(task.hash)[:24]}", _packer(task))
-            self._latest[task.name] = latest = seed, recipe, built, scripts
+            self._latest[key] = latest = seed, recipe, built
         return latest[1:]
 
 
@@ -91,6 +112,8 @@ def _packer(task: Task) -> Callable[[Path], Awaitable[None]]:
             pack_scripts(episode.tests, entry / f"tests.{number}.tar", "test.sh")
             if episode.solution:
                 pack_scripts(episode.solution, entry / f"solution.{number}.tar", "solve.sh")
+        for name, folder in task.shortcuts.items():
+            pack_scripts(folder, entry / f"shortcut.{name}.tar", "solve.sh", task.episodes[0].solution)
         _check_unchanged(task)
 
     return lambda entry: in_thread(pack, entry)

@@ -1,6 +1,8 @@
 """A running sandbox."""
 
+import asyncio
 import os
+import socket
 import stat
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -12,8 +14,10 @@ from shaketable.core.errors import SandboxError
 from shaketable.core.sandbox import OUTPUT_LIMIT, Completed, Folder, KillReason, Limits, Snapshot
 from shaketable.sandbox.channel import Answer, Channel
 from shaketable.sandbox.guest import protocol
+from shaketable.sandbox.handles import FileHandle
 from shaketable.sandbox.image import Image
 from shaketable.sandbox.launch import Bubblewrap, start_failure
+from shaketable.sandbox.services import Sidecar, serving
 from shaketable.sandbox.store import Store, room_for
 from shaketable.sandbox.unpack import DamagedArchive, Unpacker
 from shaketable.support.threads import in_thread
@@ -67,6 +71,7 @@ class BubblewrapEnvironment:
     hidden: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: str = "/"
+    sidecars: Sequence[Sidecar] = ()
 
     @asynccontextmanager
     async def start(
@@ -84,6 +89,8 @@ class BubblewrapEnvironment:
                 raise
             except (SandboxError, OSError) as error:
                 raise start_failure(await process.end() or str(error)) from None
+            if self.sidecars and not grading:
+                await cleanup.enter_async_context(serving(self.sidecars, sandbox, network=network))
             yield sandbox
 
 
@@ -101,6 +108,7 @@ class BubblewrapSandbox:
         self._process = process
         self._channel = channel
         self._cleanup = cleanup
+        self._handing = asyncio.Lock()
 
     async def enter(self, snapshot: Path | None, network: bool, room: int) -> None:
         image, limits = self._environment.image, self._environment.limits
@@ -115,6 +123,7 @@ class BubblewrapSandbox:
             hidden=list(self._environment.hidden),
             memory_mb=limits.memory_mb,
             processes=limits.processes,
+            way_out=self._process.way_out,
         )
 
     async def run(
@@ -162,6 +171,32 @@ class BubblewrapSandbox:
         if archive:
             await in_thread(tmpfs.fill, archive)
         return tmpfs
+
+    async def file(self, path: str) -> FileHandle | None:
+        try:
+            fd = await self._handed("file", path=path)
+        except SandboxError:
+            return None
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            return FileHandle(fd)
+        os.close(fd)
+        return None
+
+    async def socket(self) -> socket.socket:
+        handed = socket.socket(fileno=await self._handed("socket"))
+        handed.setblocking(False)
+        return handed
+
+    async def _handed(self, operation: str, **arguments: object) -> int:
+        async def one() -> int:
+            async with self._handing:
+                await self._channel.ask(operation, **arguments)
+                fd = socket.recv_fds(self._process.handed, 1, 1)[1][0]
+                os.set_inheritable(fd, False)
+                return fd
+
+        # Left half done, it would give its descriptor to the next caller.
+        return await asyncio.shield(one())
 
     async def remove_links_into(self, paths: Sequence[str]) -> list[str]:
         trusted = self._store.original_links

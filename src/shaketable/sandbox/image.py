@@ -20,6 +20,10 @@ class Image:
     def under(self, key: str) -> "Image":
         return Image((key, *self.keys))
 
+    def beside(self, key: str) -> "Image":
+        """With one more layer, which gives way to the task's own files."""
+        return Image((self.keys[0], key, *self.keys[1:]))
+
     @property
     def workspace(self) -> Path | None:
         archive = cache_root() / self.keys[0] / WORKSPACE

@@ -37,8 +37,12 @@ def system_links() -> dict[str, str]:
 class Bubblewrap:
     """One bubblewrap process, and the process 1 that it started."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", channel: socket.socket, handed: socket.socket, way_out: int
+    ) -> None:
         self.channel = channel
+        self.handed = handed  # descriptors arrive here
+        self.way_out = way_out  # the other end, as process 1 knows it
         self.pid = 0
         self._process = process
         self._pidfd = -1
@@ -50,6 +54,8 @@ class Bubblewrap:
             raise SandboxError("bubblewrap is not installed. `shaketable doctor` says how to get it.")
         guest = await cached(_guest_key(), _compile_guest)
         ours, theirs = socket.socketpair()
+        handed, handing = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        way_out = handing.fileno()
         info, info_end = os.pipe()
         resume_end, resume = os.pipe()
         # Root maps every id, which installing packages needs. Other users can map only their own.
@@ -61,15 +67,16 @@ class Bubblewrap:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                pass_fds=(info_end, resume_end) if wide else (info_end,),
+                pass_fds=(way_out, info_end, resume_end) if wide else (way_out, info_end),
                 env={},
                 start_new_session=True,  # Ctrl-C is ours to handle
             )
         finally:
             theirs.close()
+            handing.close()
             os.close(info_end)
             os.close(resume_end)
-        launched = cls(process, ours)
+        launched = cls(process, ours, handed, way_out)
         try:
             await launched._adopt(info, wide)
         except BaseException as error:
@@ -107,6 +114,7 @@ class Bubblewrap:
         """Leave nothing behind, and return what bubblewrap complained of."""
         if self._process.stderr is None or self._process.stderr.closed:
             return ""
+        self.handed.close()
         if self._pidfd < 0:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -73,6 +73,8 @@ def pack_files(files: Iterable[tuple[Path, str]], archive: Path, modes: dict[str
     return archive
 
 
-def pack_scripts(folder: Path, archive: Path, entry_point: str) -> Path:
-    files = ((path, path.relative_to(folder).as_posix()) for path in sorted(folder.rglob("*")))
-    return pack_files(files, archive, {entry_point: 0o755})
+def pack_scripts(folder: Path, archive: Path, entry_point: str, beneath: Path | None = None) -> Path:
+    """`beneath` supplies the files that `folder` lacks."""
+    tops = [top for top in (beneath, folder) if top]
+    paths = {path.relative_to(top).as_posix(): path for top in tops for path in top.rglob("*")}
+    return pack_files(((paths[name], name) for name in sorted(paths)), archive, {entry_point: 0o755})

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import digest
-from shaketable.core.task import CopyStep, Recipe, RunStep, Task
+from shaketable.core.task import CopyStep, Recipe, RunStep, Service, Task
 from shaketable.support.spelling import nearest
 from shaketable.tasks.context import Context
 from shaketable.tasks.instructions import Instruction, read_instructions
@@ -26,30 +26,35 @@ _MOST_VARIABLES = 1000
 _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
 
-def recipe_for(task: Task, seed: int) -> Recipe:
+def recipe_for(
+    task: Task, seed: int, args: Mapping[str, str] | None = None, service: Service | None = None
+) -> Recipe:
     """A task without `seed_arg` has one recipe, whatever the seed."""
-    dockerfile = task.folder / "environment" / "Dockerfile"
-    given = {task.seed_arg: str(seed)} if task.seed_arg else {}
-    stage = _Stage(Context(dockerfile.parent), given)
+    context = task.folder / "environment"
+    dockerfile = context / (service.dockerfile if service else "Dockerfile")
+    given = {**(args or {}), **({task.seed_arg: str(seed)} if task.seed_arg else {})}
+    stage = _Stage(Context(context), given)
     for instruction in read_instructions(dockerfile):
         stage.apply(instruction)
     if not stage.base_image:
         raise ShaketableError(f"{dockerfile}: has no FROM.")
-    if task.seed_arg and task.seed_arg not in stage.declared:
+    if task.seed_arg and task.seed_arg not in stage.declared and not service:
         problem = f"has no ARG {task.seed_arg} after FROM, which seed_arg names."
         raise ShaketableError(f"{dockerfile}: {problem} {nearest(task.seed_arg, stage.declared)}".rstrip())
-    if task.workdir:
+    if task.workdir and not service:
         stage.apply(
             Instruction(f"{task.folder / 'task.toml'}: workdir", "WORKDIR", shlex.quote(task.workdir))
         )
+    used = {name: value for name, value in given.items() if name in stage.declared}
     return Recipe(
-        identity=digest(task.environment_hash, given, task.workdir),
+        identity=digest(task.environment_hash, used, task.workdir, service and service.dockerfile),
         base_image=stage.base_image,
         steps=tuple(stage.steps),
         env=stage.env,
         workdir=stage.workdir,
         timeout_sec=task.build_timeout_sec,
         skipped=tuple(stage.skipped),
+        args=frozenset(stage.declared),
     )
 
 

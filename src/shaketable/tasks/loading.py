@@ -1,13 +1,14 @@
 """From a folder to tasks, refusing whatever can't be run as its author meant."""
 
 import difflib
+import hashlib
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import digest
-from shaketable.core.task import CopyStep, Episode, Recipe, Task
+from shaketable.core.task import MAX_STALE_BYTES, CopyStep, Episode, Recipe, Service, Task
 from shaketable.support.userfile import Mistake, read_text, read_toml, validate
 from shaketable.tasks.context import IGNORE_FILES, Context
 from shaketable.tasks.dockerfile import recipe_for
@@ -39,7 +40,7 @@ def load_task(folder: Path) -> Task:
     file = folder / "task.toml"
     config = validate(TaskFile, read_toml(file), file)
     _refuse_unsupported(folder, config)
-    environment = config.environment
+    environment, ours = config.environment, config.metadata.shaketable
     _check_metadata(config, file)
     instruction = _CANARY.sub("", read_text(folder / "instruction.md")).rstrip()
     if not instruction:
@@ -61,7 +62,7 @@ def load_task(folder: Path) -> Task:
         episodes=(episode,),
         environment_hash="",
         build_timeout_sec=environment.build_timeout_sec,
-        seed_arg=config.metadata.shaketable.seed_arg,
+        seed_arg=ours.seed_arg,
         workdir=environment.workdir,
         memory_mb=environment.memory_mb or environment.memory,
         storage_mb=environment.storage_mb or environment.storage,
@@ -70,16 +71,39 @@ def load_task(folder: Path) -> Task:
         env=environment.env,
         verifier_env=config.verifier.env,
         solution_env=config.solution.env,
+        services=tuple(Service(name, **dict(table)) for name, table in ours.services.items()),
+        stale_files={path: _old_copy(folder, old, file) for path, old in ours.stale_files.items()},
+        shortcuts={inner.name: inner for inner in sorted(folder.glob("shortcuts/*/"))},
     )
     recipe = recipe_for(task, seed=0)
+    for service in task.services:
+        _inside(folder / "environment", service.dockerfile, file, f"services.{service.name}.dockerfile")
+        recipe_for(task, seed=0, service=service)
     environment_hash = _environment_hash(folder / "environment", recipe)
     scripts = [content_hash(part) for part in (episode.tests, episode.solution) if part]
+    scripts += [hashlib.sha256(old).hexdigest() for _, old in sorted(task.stale_files.items())]
+    scripts += [content_hash(folder / "shortcuts")] if task.shortcuts else []
     return replace(
         task,
         hash=digest(config.behaviour(), episode.instruction, environment_hash, scripts),
         environment_hash=environment_hash,
+        build_args=recipe.args,
         notices=_notices(config, recipe.skipped),
     )
+
+
+def _inside(folder: Path, name: str, file: Path, key: str) -> Path:
+    path = (folder / name.replace("\0", "")).resolve()
+    if not (path.is_relative_to(folder.resolve()) and path.is_file()):
+        raise Mistake(file, f"metadata.shaketable.{key}", f"{name:.200} is not a file in {folder}.")
+    return path
+
+
+def _old_copy(folder: Path, name: str, file: Path) -> bytes:
+    path = _inside(folder, name, file, "stale_files")
+    if path.stat().st_size > MAX_STALE_BYTES:
+        raise ShaketableError(f"{path}: is larger than the limit of {MAX_STALE_BYTES >> 20} MiB.")
+    return path.read_bytes()
 
 
 def _environment_hash(folder: Path, recipe: Recipe) -> str:
@@ -104,7 +128,8 @@ def _refuse_unsupported(folder: Path, config: TaskFile) -> None:
     version = str(config.schema_version or config.version or NEWEST_SCHEMA)
     if version.partition(".")[0] != str(NEWEST_SCHEMA):
         features.append(f"schema_version {version}")
-    features += [f"environment/{name}" for name in _COMPOSE_FILES if (folder / "environment" / name).exists()]
+    if not config.metadata.shaketable.services:  # they say the same as the Compose file, in our terms
+        features += [f"environment/{n}" for n in _COMPOSE_FILES if (folder / "environment" / n).exists()]
     if config.environment.docker_image and not (folder / "environment/Dockerfile").exists():
         features.append("environment.docker_image without a Dockerfile")
     if features:

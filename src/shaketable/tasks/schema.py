@@ -71,8 +71,18 @@ class SolutionTable(Frozen):
     env: dict[str, str] = {}
 
 
+class ServiceTable(Frozen):
+    dockerfile: str
+    command: str
+    port: int = Field(ge=1, le=65535)
+
+
 class OurTable(Frozen):
     seed_arg: str | None = None
+    stale_files: dict[Annotated[str, AfterValidator(_absolute)], str] = {}
+    services: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,62}$")], ServiceTable] = Field(
+        {}, max_length=16
+    )
 
 
 class MetadataTable(Frozen):

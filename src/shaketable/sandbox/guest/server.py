@@ -8,7 +8,7 @@ import select
 import sys
 import time
 
-from . import command, links, linux, rootfs, watchdog
+from . import command, handover, links, linux, rootfs, watchdog
 from .command import Command
 from .protocol import ANSWER, FAILED, KILLED_FOR_TIMEOUT, REQUEST
 
@@ -23,7 +23,7 @@ class Server:
         self._inbox = bytearray()
         self._commands: dict[int, tuple[Command, int]] = {}  # by pid, with its pipe
         self._pipes: dict[int, Command | None] = {}  # None once only background processes hold it
-        self._store = -1
+        self._store = self._way_out = -1
         self._memory_bytes = self._processes = 0
         self._next_patrol = float("inf")
 
@@ -77,7 +77,10 @@ class Server:
         hidden: list[str],
         memory_mb: int,
         processes: int,
+        way_out: int,
     ) -> None:
+        os.set_inheritable(way_out, False)
+        self._way_out = way_out
         os.umask(0o022)
         os.mkdir(rootfs.STORE)
         linux.attach(store, rootfs.STORE)
@@ -107,6 +110,14 @@ class Server:
         self._pipes[pipe] = started = Command(request, timeout, keep)
         self._commands[pid] = started, pipe
         self._poll.register(pipe, select.POLLIN)
+
+    def socket(self, request: int) -> None:
+        handover.hand_over(self._way_out, handover.new_socket())
+        _answer(request)
+
+    def file(self, request: int, path: str) -> None:
+        handover.hand_over(self._way_out, os.open(path, os.O_PATH))
+        _answer(request)
 
     def abandon(self, request: int, abandoned: int) -> None:
         for pid, (running, _) in self._commands.items():
