@@ -105,7 +105,7 @@ def refused(name):
 
 
 def sleepers():
-    return sum(file.read_bytes().startswith(b"sleep") for file in Path("/proc").glob("[0-9]*/cmdline"))
+    return sum(file.read_bytes().startswith(b"sleep\x0099") for file in Path("/proc").glob("[0-9]*/cmdline"))
 
 
 tried = run(sys.executable, "-c", PROGRAM, str(out), str(secret))
