@@ -1,0 +1,1 @@
+"""Simulate four days of a small fleet, with one outage in them."""
