@@ -2,6 +2,7 @@
 """Blender's command line, over the bpy module. It never opens a window, and an uncaught error exits 1."""
 
 import argparse
+import ctypes
 import runpy
 import sys
 
@@ -30,5 +31,15 @@ def main() -> None:
         exec(options.python_expr, {"__name__": "__main__"})
 
 
+def skip_native_destructors() -> None:
+    """Python still ends as usual. After it, one of bpy's destructors can wait for ever on a thread."""
+    libc = ctypes.CDLL(None)
+    libc.fflush(None)
+    libc.on_exit(libc._exit, None)
+
+
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    finally:
+        skip_native_destructors()

@@ -1,4 +1,4 @@
-"""A folder's contents as a value: each run gets a fresh copy, and no link that the worker left is followed."""
+"""A folder's contents as a value: each run gets a fresh copy, and no link in it is followed."""
 
 import hashlib
 import json

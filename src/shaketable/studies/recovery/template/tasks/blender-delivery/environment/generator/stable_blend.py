@@ -13,7 +13,8 @@ from dataclasses import dataclass
 _MAGIC = b"BLENDER-v405"
 _HEADER = struct.Struct("<4siQii")
 _POINTER = struct.Struct("<Q")
-_WINDOWS = (b"WM\0\0", b"WS\0\0", b"SN\0\0", b"SR\0\0")  # these hold the host's paths, and Blender needs none
+_EDGE_ENDS = struct.Struct("<2Q")
+_WINDOWS = (b"WM\0\0", b"WS\0\0")  # the window manager and the workspaces
 _NOISE = re.compile(r"_pad|face_sets_color_seed|session_uid|filename\[|filepath\[")
 
 
@@ -29,21 +30,30 @@ class _Block:
 def stabilise(content: bytes) -> bytes:
     if not content.startswith(_MAGIC):
         raise ValueError("This is not an uncompressed Blender 4.5 file.")
-    groups = [group for group in _groups(content) if group[0].code not in _WINDOWS]
+    groups = _groups(content)
     layouts = _Layouts(next(bytes(group[0].body) for group in groups if group[0].code == b"DNA1"))
-    # The address of a named block (a two-letter code) holds in the whole file, and any other in its group.
-    named = {group[0].address: number << 32 for number, group in enumerate(groups) if not group[0].code[2]}
+    # An address holds only within its group, but for named blocks (a two-letter code) and windows.
+    shared = {
+        block.address: _address(number, place)
+        for number, group in enumerate(groups)
+        for place, block in enumerate(group)
+        if not block.code[2] or group[0].code in _WINDOWS
+    }
     stable = bytearray(_MAGIC)
     for number, group in enumerate(groups):
-        own = [(number << 32) + 8 * place for place in range(len(group))]
-        addresses = named | {block.address: new for block, new in zip(group[1:], own[1:], strict=True)}
-        for block, address in zip(group, own, strict=True):
+        addresses = shared | {block.address: _address(number, n) for n, block in enumerate(group) if n}
+        for place, block in enumerate(group):
+            address = _address(number, place)
             if block.layout:
                 layouts.clean(block, addresses)
             stable += (
                 _HEADER.pack(block.code, len(block.body), address, block.layout, block.count) + block.body
             )
     return bytes(stable)
+
+
+def _address(group: int, place: int) -> int:
+    return (group << 32) + 8 * place
 
 
 def _groups(content: bytes) -> list[list[_Block]]:
@@ -63,9 +73,9 @@ class _Layouts:
     def __init__(self, description: bytes) -> None:
         self._description, self._offset = description, len(b"SDNA")
         self._names = self._strings()
-        types = self._strings()
+        self._types = self._strings()
         self._section()
-        self._sizes = self._numbers(f"{len(types)}H")
+        self._sizes = self._numbers(f"{len(self._types)}H")
         self._section()
         self._fields: dict[int, list[tuple[int, ...]]] = {}
         for _ in range(*self._numbers("i")):
@@ -82,6 +92,8 @@ class _Layouts:
                     _POINTER.pack_into(block.body, place, addresses.get(old, 0))
             elif _NOISE.match(name):
                 block.body[start : start + size] = bytes(size)
+        if self._types[kind] == "ScrEdge":  # Blender orders its two ends by their old addresses
+            _EDGE_ENDS.pack_into(block.body, 16, *sorted(_EDGE_ENDS.unpack_from(block.body, 16)))
 
     def _leaves(self, kind: int, offset: int, count: int) -> Iterator[tuple[str, int, int]]:
         for inner, name_number in self._fields[kind] * count:
