@@ -135,13 +135,11 @@ def test_seeds_spread_their_bugs_over_many_sites(ledger):
     assert len(counts) > 130 and max(counts.values()) < 8
 
 
-def test_no_bug_stands_out_to_a_linter_or_a_formatter(ledger, folder, tmp_path):
-    (tmp_path / "daybook").mkdir()
+def test_no_bug_stands_out_to_a_linter_or_a_formatter(ledger, tmp_path, pytestconfig):
     for number, site in enumerate(ledger.sites.all_sites()):
         (tmp_path / f"{site.function}_{number}.py").write_text(site.seeded_source())
-    (tmp_path / "ruff.toml").write_bytes((folder / "environment/app/ruff.toml").read_bytes())
     for command in (["check", "--extend-select", "ARG"], ["format", "--diff"]):
-        done = python("-m", "ruff", *command, "--no-cache", cwd=tmp_path)
+        done = python("-m", "ruff", *command, "--no-cache", "--config", pytestconfig.inipath, cwd=tmp_path)
         assert done.returncode == 0, done.stdout + done.stderr
 
 

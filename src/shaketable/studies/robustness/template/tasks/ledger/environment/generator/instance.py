@@ -31,8 +31,8 @@ def make_instance(seed: int, difficulty: Difficulty) -> dict[str, bytes]:
     # The bugs are drawn last: neither the visible tests nor the audit can depend on them.
     bugs = choose_bugs(difficulty, blind_spots, random)
 
-    plain = [path for pattern in ("*.*", "docs/*.md", "tools/*.py") for path in APP.glob(pattern)]
-    app = {str(path.relative_to(APP)): path.read_text() for path in plain if path.is_file()}
+    plain = [path for pattern in ("*.md", "docs/*.md", "tools/*.py") for path in APP.glob(pattern)]
+    app = {str(path.relative_to(APP)): path.read_text() for path in plain}
     app |= sources() | {bug.path: bug.seeded_source() for bug in bugs} | suite_files(tests)
     truth = {
         "replayer": app["tools/replay.py"],
