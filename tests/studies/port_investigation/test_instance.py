@@ -82,3 +82,8 @@ def test_the_images_and_the_compose_file_agree_on_their_defaults():
         == defaults("docker-compose.yaml", r"\$\{(\w+):-(\w+)\}")
         == {"SEED": "0", "DIFFICULTY": "standard"}
     )
+
+
+def test_the_service_keeps_its_name_under_harbors_network_control():
+    status = (TASK / "environment/docker-compose.yaml").read_text().partition("\n  status:\n")[2]
+    assert "\n    networks: [default]\n" in status

@@ -19,6 +19,9 @@ services:
     # An image left by an earlier run may be of another instance.
     pull_policy: build
     command: python /srv/status.py
+    # Since the verifier has no network, Harbor would otherwise put this in main's network namespace,
+    # where its name doesn't resolve.
+    networks: [default]
     init: true
     healthcheck:
       test: ["CMD", "python", "-c", "import socket; socket.create_connection(('127.0.0.1', 8700), 2)"]
