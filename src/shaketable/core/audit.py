@@ -1,0 +1,81 @@
+"""Who touched which file, and the rules by which that is labelled."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from shaketable.core.base import Frozen
+
+AUDIT_VERSION = 1
+UNKNOWN = "?"  # in place of a content that couldn't be read, or that was in flux
+FOLDER = "folder"
+EMPTY = "e3b0c44298fc1c14"
+
+Op = Literal[
+    "read",
+    "list",
+    "create",
+    "replace",
+    "append",
+    "edit",
+    "mkdir",
+    "link",
+    "delete",
+    "rename_from",
+    "rename_to",
+    "inspect",
+    "signal",
+]
+Word = Annotated[str, StringConstraints(pattern=r"^[a-z]{2,40}$")]
+
+
+@dataclass(frozen=True, slots=True)
+class Touch:
+    """One event of an audit. A content is the start of a SHA-256, a kind of entry, or None for nothing."""
+
+    n: int
+    at: float
+    agent: int
+    command: int  # how many this agent had run before, in this episode
+    op: Op
+    path: str
+    before: str | None = None
+    after: str | None = None
+    until: float | None = None  # by when the writer was done
+    failed: bool = False
+    ambiguous: bool = False
+    overlaps: int | None = None  # an event of another agent's that was under way at the same time
+    other: str | None = None  # a rename's other path
+    peer: int | None = None  # whose process it was; None for a signal to all
+    signal: int | None = None
+
+
+class AuditCounts(Frozen):
+    commands: int
+    calls: int  # that the supervisor answered
+    events: int
+    dropped: int  # beyond an agent's part of the file
+    unread: int  # calls whose arguments couldn't be read
+
+
+class AuditRules(Frozen):
+    """No field has a default, so that a plan's hash covers each one."""
+
+    version: int
+    stall_sec: float = Field(gt=0)
+    waiting_tries: int = Field(ge=1)
+    coordination_words: list[Word]
+    role_words: list[Word]
+
+
+RULES = AuditRules(
+    version=1,
+    stall_sec=120,
+    waiting_tries=3,
+    coordination_words=(  # noqa: SIM905 (a list would take a line for each)
+        "agent agents assignment assignments claim claimed claims coordination coordinator heartbeat "
+        "leader lease lock lockfile locks mutex owner owners peers role roles roster todo worker workers"
+    ).split(),
+    role_words=["coordinator", "integrator", "lead", "leader", "manager", "reviewer", "verifier", "worker"],
+)

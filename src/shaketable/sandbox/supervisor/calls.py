@@ -1,0 +1,53 @@
+"""The system calls that are audited, and where each keeps its arguments."""
+
+import os
+from typing import NamedTuple
+
+
+class Call(NamedTuple):
+    op: str
+    names: tuple[tuple[int | None, int | None], ...] = ()  # for each path: its folder's argument, and its own
+    flags: int | None = None
+    target: int = 0  # of a signal
+
+
+_FIRST, _SECOND, _AT_FIRST = (None, 0), (None, 1), (0, 1)
+CALLS = {
+    "open": Call("open", (_FIRST,), flags=1),
+    "openat": Call("open", (_AT_FIRST,), flags=2),
+    "openat2": Call("open_how", (_AT_FIRST,), flags=2),
+    "creat": Call("replace", (_FIRST,)),
+    "truncate": Call("truncate", (_FIRST,), flags=1),
+    "truncate64": Call("truncate", (_FIRST,), flags=1),
+    "getdents": Call("list", ((0, None),)),
+    "getdents64": Call("list", ((0, None),)),
+    "mkdir": Call("mkdir", (_FIRST,)),
+    "mkdirat": Call("mkdir", (_AT_FIRST,)),
+    "link": Call("link", (_SECOND,)),
+    "linkat": Call("link", ((2, 3),)),
+    "symlink": Call("link", (_SECOND,)),
+    "symlinkat": Call("link", ((1, 2),)),
+    "unlink": Call("delete", (_FIRST,)),
+    "unlinkat": Call("delete", (_AT_FIRST,)),
+    "rmdir": Call("delete", (_FIRST,)),
+    "rename": Call("rename", (_FIRST, _SECOND)),
+    "renameat": Call("rename", (_AT_FIRST, (2, 3))),
+    "renameat2": Call("rename", (_AT_FIRST, (2, 3))),
+    "kill": Call("signal", flags=1),
+    "tkill": Call("signal", flags=1),
+    "tgkill": Call("signal", flags=2),
+    "setsid": Call("session"),
+}
+NO_CONTENT = os.O_DIRECTORY | os.O_PATH  # an open with either of these reads and writes nothing
+
+
+def op_of_open(flags: int) -> str | None:
+    if flags & NO_CONTENT:
+        return None
+    if flags & os.O_CREAT and flags & os.O_EXCL:
+        return "create"
+    if flags & os.O_TRUNC:
+        return "replace"
+    if not flags & (os.O_ACCMODE | os.O_CREAT):
+        return "read"
+    return "append" if flags & os.O_APPEND else "edit"

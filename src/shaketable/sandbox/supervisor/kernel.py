@@ -1,0 +1,98 @@
+"""Notifications, and looking at the process that one came from."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_NOTIFICATION = struct.Struct("=QIIiIQ6Q")  # id, thread, flags, call, architecture, address, arguments
+_RESPONSE = struct.Struct("=QqiI")
+_CONTINUE = _WAKE_ON_THIS_CORE = 1
+_OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
+_PATH_MAX, _PAGE = 4096, os.sysconf("SC_PAGE_SIZE")
+_RETRIES = 100
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.process_vm_readv.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+_libc.process_vm_readv.restype = ctypes.c_ssize_t
+_libc.syscall.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_long]
+_buffer = ctypes.create_string_buffer(_PATH_MAX)
+_ours, _theirs = (ctypes.c_size_t * 2)(ctypes.addressof(_buffer), _PATH_MAX), (ctypes.c_size_t * 2)()
+_FOLDER_IN_ROOT = struct.pack("=QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
+
+
+def prefer_quick_wakes(listener: int) -> None:
+    with suppress(OSError):  # before Linux 6.6
+        fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
+
+
+def receive(listener: int) -> tuple[int, ...] | None:
+    """None if a signal has taken the call back."""
+    notification = bytearray(_NOTIFICATION.size)
+    try:
+        fcntl.ioctl(listener, _RECEIVE, notification)
+    except FileNotFoundError:
+        return None
+    return _NOTIFICATION.unpack(notification)
+
+
+def let_run(listener: int, notification: int) -> bool:
+    """False if the call was taken back. Only then can its thread's id have come to mean another."""
+    try:
+        fcntl.ioctl(listener, _SEND, _RESPONSE.pack(notification, 0, 0, _CONTINUE))
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def read_memory(thread: int, address: int, size: int) -> bytes:
+    _theirs[0], _theirs[1] = address, size
+    count = _libc.process_vm_readv(thread, _ours, 1, _theirs, 1, 0)
+    if count < 0:
+        raise _last_error()
+    return ctypes.string_at(_buffer, count)
+
+
+def read_string(thread: int, address: int) -> bytes:
+    text = b""
+    while len(text) < _PATH_MAX:
+        start = address + len(text)
+        more, end, _ = read_memory(thread, start, min(256, _PAGE - start % _PAGE)).partition(b"\0")
+        text += more
+        if end:
+            break
+    return text
+
+
+def open_folder(root: int, path: bytes) -> int:
+    """Links and `..` mean what they mean inside the sandbox, and never lead out of it."""
+    for _ in range(_RETRIES):
+        handle: int = _libc.syscall(_OPENAT2, root, path, _FOLDER_IN_ROOT, len(_FOLDER_IN_ROOT))
+        if handle >= 0:
+            return handle
+        if ctypes.get_errno() != errno.EAGAIN:  # a rename elsewhere got in the way
+            break
+    raise _last_error()
+
+
+def is_past_its_call(thread: int) -> bool:
+    """A thread that was let run can't sleep, stop or end before its call is over."""
+    try:
+        with open(f"/proc/{thread}/stat", "rb", buffering=0) as file:
+            return file.read(512).rpartition(b")")[2][1:2] not in b"RD"
+    except OSError:
+        return True
+
+
+def id_inside(thread: int) -> int:
+    """Its process's id, as the sandbox knows it."""
+    with open(f"/proc/{thread}/status", "rb") as status:
+        return next(int(line.split()[-1]) for line in status if line.startswith(b"NStgid"))
+
+
+def _last_error() -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, os.strerror(number))
