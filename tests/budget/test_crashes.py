@@ -106,9 +106,7 @@ def test_a_ledger_that_cannot_be_written_stops_the_spending(tmp_path, provider):
     assert summary.conditions[0].passed == 30 and team().spent_usd == approx(provider.bill_usd)
 
 
-@pytest.mark.parametrize(
-    "kilobytes", [60, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 24, 100))]
-)
+@pytest.mark.parametrize("kilobytes", [60, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 24, 100))])
 def test_after_a_full_disk_the_same_command_finishes(tmp_path, provider, kilobytes):
     write_experiment(tmp_path, paid(provider), top="repeats = 8")
     (tmp_path / "out").mkdir()

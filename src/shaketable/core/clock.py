@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+MAX_SECONDS = 30 * 24 * 3600
+
 
 class Clock:
     """A lone agent's clock stops while it waits on us. A team's common deadline runs on."""

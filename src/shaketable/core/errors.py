@@ -22,3 +22,7 @@ class Ended(Exception):
         super().__init__(detail)
         self.outcome = outcome
         self.stops_run = stops_run
+
+
+class CannotAttribute(Exception):
+    """This sandbox can't tell which agent touched which file. The message says why."""

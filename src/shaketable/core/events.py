@@ -1,26 +1,22 @@
 """Everything that the record can hold: events of a run, and events inside one attempt."""
 
-import time
 from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shaketable.core.base import Frozen, Json
+from shaketable.core.base import Event, Frozen, Json
 from shaketable.core.budget import Approval
 from shaketable.core.model import Stop
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan
 from shaketable.core.sandbox import Completed, ImageFacts, KillReason, Limits
+from shaketable.core.team_events import TeamEvent
 from shaketable.core.usage import Usage
 
 RECORD_VERSION = 1
 
-WaitReason = Literal["backoff", "budget", "model"]
-
-
-class Event(Frozen):
-    at: float = Field(default_factory=time.time)
+WaitReason = Literal["backoff", "budget", "model", "shell"]
 
 
 class Tally(Frozen):
@@ -266,7 +262,8 @@ AttemptEvent = Annotated[
     | CommandRan
     | AgentEnded
     | WorkFrozen
-    | Graded,
+    | Graded
+    | TeamEvent,
     Field(discriminator="type"),
 ]
 

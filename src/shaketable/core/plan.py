@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from shaketable.core.audit import AuditRules
 from shaketable.core.base import Frozen, Json
 from shaketable.core.fault import Profile
 from shaketable.core.hashing import canonical, digest, uniform
@@ -67,6 +68,7 @@ class Plan(Frozen):
     contrasts: list[Contrast]
     profiles: dict[str, Profile]
     models: dict[str, Model]
+    audit_rules: AuditRules | None = None
 
     @property
     def hash(self) -> str:
@@ -83,6 +85,10 @@ class Plan(Frozen):
     @property
     def trial_count(self) -> int:
         return len(self.tasks) * self.repeats * len(self.conditions)
+
+    @property
+    def largest_team(self) -> int:
+        return max(condition.settings.team_size for condition in self.conditions)
 
     def model_of(self, condition: Condition) -> Model | None:
         settings = condition.settings

@@ -1,7 +1,7 @@
 """What the engine asks of a sandbox."""
 
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,21 @@ class Completed:
 class Snapshot:
     lag_sec: float  # from the order to stop until the last writer was gone
     left_out: list[str]
+
+
+class Consumption(Frozen):
+    """What a sandbox has used since it started, and what it holds now."""
+
+    cpu_sec: float
+    read_mb: float  # through any descriptor, pipes included
+    written_mb: float
+    memory_mb: float
+    disk_mb: float
+    processes: int
+
+    @classmethod
+    def total(cls, each: Sequence["Consumption"]) -> "Consumption":
+        return cls(**{name: sum(getattr(one, name) for one in each) for name in cls.model_fields})
 
 
 class Folder(Protocol):
@@ -92,6 +107,18 @@ class Sandbox(Protocol):
 
     async def freeze(self, archive: Path) -> Snapshot:
         """Stop, then save everything that was written."""
+
+    async def photograph(self, archive: Path) -> Snapshot:
+        """Hold every process still, save everything that was written, and go on."""
+
+    async def consumption(self) -> Consumption | None:
+        """None where that can't be told."""
+
+    async def report_to(self, door: int, workspace: int) -> None:
+        """Hand each later command of a view to the audit through this socket, or raise `CannotAttribute`."""
+
+    def seen_by(self, agent: int, queued: Callable[[float], None]) -> "Sandbox":
+        """The same sandbox, for one member. `queued` is told how long each of its commands stood in line."""
 
 
 class Environment(Protocol):

@@ -6,9 +6,10 @@ from pydantic import Field, JsonValue
 
 from shaketable.core.base import Written
 from shaketable.core.budget import Dollars
+from shaketable.core.clock import MAX_SECONDS
+from shaketable.core.team import Launch, Pick, TeamAllowance
 
 MAX_TEAM_SIZE = 10_000
-MAX_SECONDS = 30 * 24 * 3600
 
 
 class AgentArgs(Written):
@@ -31,8 +32,13 @@ class Settings(Written):
     extra_body: dict[str, JsonValue] = {}
     agent_args: AgentArgs = AgentArgs()
     team_size: int = Field(1, ge=1, le=MAX_TEAM_SIZE)
-    workspace: Literal["shared"] = "shared"
-    informed: Literal[False] = False
+    workspace: Literal["shared", "isolated"] = "shared"
+    informed: bool = False
+    allowance: TeamAllowance = TeamAllowance()
+    launch: Launch = Launch()
+    pick: Pick = Pick()
+    audit: bool = False
+    snapshot_every_sec: float | None = Field(None, gt=0, le=MAX_SECONDS)
     sandbox: Literal["bubblewrap"] = "bubblewrap"
     network: bool = False
     allow_env: list[str] = []
@@ -41,6 +47,15 @@ class Settings(Written):
     pass_threshold: float = 1
     task_args: dict[str, str | int | float] = {}
     vars: dict[str, str | bool | int | float] = {}
+
+    @property
+    def workspaces(self) -> int:
+        return self.team_size if self.workspace == "isolated" else 1
+
+    @property
+    def accounted(self) -> bool:
+        """Whether launches, queues and the machine's load are recorded."""
+        return self.team_size > 1 or self.audit or self.snapshot_every_sec is not None
 
     @property
     def calls_a_model(self) -> bool:

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from shaketable.core.base import Written
+from shaketable.core.clock import MAX_SECONDS
 
-MAX_SECONDS = 30 * 24 * 3600
 NOTICE_OF_PEERS = "Other agents are working on this task too."
 # Below these, a member can hardly read a task and act on it.
 USEFUL_TOKENS = 10_000

@@ -62,3 +62,8 @@ class WorkspacePicked(Event):
     agent: int
     merits: dict[int, float | None]  # what the command printed for each candidate
     seconds: float
+
+
+TeamEvent = (
+    AgentLaunched | ShareSpent | Sampled | AuditClosed | SnapshotTaken | SnapshotGraded | WorkspacePicked
+)

@@ -10,7 +10,7 @@ from shaketable.core.plan import Levels
 from shaketable.core.settings import Settings
 from shaketable.support.userfile import MAX_DEPTH
 
-_TABLES = ("vars", "agent_args", "extra_body", "task_args")
+_TABLES = ("vars", "agent_args", "extra_body", "allowance", "launch", "pick", "task_args")
 
 
 def flatten(table: Json) -> Json:

@@ -17,6 +17,7 @@ from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks
 from shaketable.design.task_settings import check_task_settings
+from shaketable.design.teams import check_teams, rules_in_use, team_notices
 from shaketable.support.spelling import nearest
 from shaketable.support.userfile import Mistake, read_toml, validate
 from shaketable.tasks.variables import needed
@@ -39,15 +40,18 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
         contrasts=contrasts(cells, written.contrasts, file),
         profiles=profiles,
         models=models,
+        audit_rules=rules_in_use(cells, written.audit_rules),
     )
     if plan.trial_count > MAX_TRIALS:
         raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
+    check_teams(cells, file)
     check_spending(cells, plan, written.budget, file)
     _check_solutions(cells, tasks, file)
     check_task_settings(cells, tasks, file)
     _check_host_variables(cells, tasks, file)
     notices = [*_variable_notices(cells, tasks, file), *_setting_notices(written, cells, plan, tasks)]
     notices += _task_notices(tasks)
+    notices += team_notices(cells)
     return Experiment(file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from shaketable.core.audit import Word
 from shaketable.core.base import Json, Written
 from shaketable.core.budget import MAX_USD, BudgetTerms
 from shaketable.core.model import Api, Provider
@@ -50,6 +51,13 @@ class ContrastTable(Written):
     condition: Any
 
 
+class AuditRulesTable(Written):
+    stall_sec: float | None = Field(None, gt=0)
+    waiting_tries: int | None = Field(None, ge=1)
+    coordination_words: list[Word] | None = Field(None, min_length=1)
+    role_words: list[Word] | None = Field(None, min_length=1)
+
+
 class ExperimentFile(Written):
     version: Literal[1] = 1
     name: str | None = Field(None, min_length=1, max_length=100)
@@ -63,3 +71,4 @@ class ExperimentFile(Written):
     profiles: dict[str, ProfileTable] = {}
     models: dict[str, ModelTable] = {}
     budget: BudgetTerms | None = None
+    audit_rules: AuditRulesTable = AuditRulesTable()

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from shaketable.core.clock import Clock
 from shaketable.core.events import Emit, Waited, WaitReason
+from shaketable.core.team import Share
 
-_WORTH_RECORDING_SEC = 0.05
+WORTH_RECORDING_SEC = 0.05
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Caller:
     agent: int
     clock: Clock
     emit: Emit
+    share: Share | None = None
 
     @contextmanager
     def waiting(self, on: WaitReason) -> Iterator[None]:
@@ -26,5 +28,5 @@ class Caller:
             with self.clock.paused():
                 yield
         finally:
-            if (seconds := time.monotonic() - started) >= _WORTH_RECORDING_SEC or on == "backoff":
+            if (seconds := time.monotonic() - started) >= WORTH_RECORDING_SEC or on == "backoff":
                 self.emit(Waited(agent=self.agent, on=on, seconds=seconds))

@@ -1,4 +1,4 @@
-"""Put the stages together: faults, text protocol, record, retries, slots, budget, provider."""
+"""Put the stages together: faults, share, text protocol, record, retries, slots, budget, provider."""
 
 import asyncio
 import os
@@ -16,6 +16,7 @@ from shaketable.gateway.fault_stage import FaultStage
 from shaketable.gateway.providers import HttpProvider, ScriptedProvider, open_session
 from shaketable.gateway.record_stage import RecordStage
 from shaketable.gateway.retry_stage import RetryStage
+from shaketable.gateway.share_stage import ShareStage
 from shaketable.gateway.slot_stage import SlotStage
 from shaketable.gateway.stage import Send
 from shaketable.gateway.text_stage import TextStage
@@ -35,9 +36,11 @@ class Gateway:
         if model in self._slots:
             send = SlotStage(send, self._slots[model], caller)
         send = RecordStage(RetryStage(send, caller), dialect, caller.agent, emit)
-        return FaultStage(
-            TextStage(send, dialect) if model.tool_calls == "text" else send, dialect, schedule, emit
-        )
+        if model.tool_calls == "text":
+            send = TextStage(send, dialect)
+        if caller.share:
+            send = ShareStage(send, dialect, caller.share, caller)
+        return FaultStage(send, dialect, schedule, emit)
 
 
 @asynccontextmanager

@@ -25,3 +25,15 @@ class RunFolder:
 
     def snapshot(self, trial: str, attempt: int, episode: int) -> Path:
         return self.record / "snapshots" / f"{trial}.{attempt}.{episode}.tar.gz"
+
+    def audit(self, trial: str, attempt: int, episode: int) -> Path:
+        return self.record / "audits" / f"{trial}.{attempt}.{episode}.jsonl"
+
+
+def timed(snapshot: Path, number: int) -> Path:
+    return snapshot.with_name(f"{snapshot.name.removesuffix('.tar.gz')}.timed{number}.tar.gz")
+
+
+def copy_of(snapshot: Path, agent: int) -> Path:
+    """One member's own workspace, where each has one."""
+    return snapshot.with_name(f"{snapshot.name.removesuffix('.tar.gz')}.agent{agent}.tar.gz")

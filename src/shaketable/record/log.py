@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from shaketable.core.base import Event
 from shaketable.core.errors import ShaketableError
-from shaketable.core.events import RECORD_VERSION, Event, RunStarted, TranscriptStarted
+from shaketable.core.events import RECORD_VERSION, RunStarted, TranscriptStarted
 from shaketable.core.secrets import redact
 
 Kind = TypeVar("Kind")

@@ -1,8 +1,10 @@
 """One attempt at a trial: a team works through each episode, and each episode is graded."""
 
 import statistics
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from shaketable.core.agent import Assignment
@@ -10,10 +12,16 @@ from shaketable.core.events import AgentEnded, AttemptEvent, Emit, EpisodeStarte
 from shaketable.core.outcome import Outcome, worst
 from shaketable.core.plan import Trial
 from shaketable.core.prompts import fill_in
+from shaketable.core.team import NOTICE_OF_PEERS
+from shaketable.core.team_events import SnapshotGraded, SnapshotTaken, WorkspacePicked
 from shaketable.grading.verifier import Verifier
-from shaketable.record.layout import RunFolder
+from shaketable.record.layout import RunFolder, timed
+from shaketable.run.oversight import Oversight
+from shaketable.run.picking import adopt, best_of, merits_of
 from shaketable.run.staging import Stage
 from shaketable.run.team import Team
+from shaketable.run.workspaces import open_workspaces
+from shaketable.support.threads import in_thread
 
 DEFAULT_TIMEOUT_SEC = 3600
 
@@ -33,6 +41,7 @@ class Attempt:
     stage: Stage
     folder: RunFolder
     emit: Emit
+    _taken: list[SnapshotTaken] = field(default_factory=list)
 
     async def play(self, team: Team) -> Result:
         endings: list[AgentEnded] = []
@@ -41,6 +50,7 @@ class Attempt:
             ended, graded = await self._play_episode(team, episode)
             endings += ended
             grades.append(graded or await self._grade(episode))
+        await self._grade_timed(self._taken, [])
         return _result(endings, grades)
 
     async def finish_grading(self, earlier: Sequence[AttemptEvent]) -> Result:
@@ -52,6 +62,10 @@ class Attempt:
             grades.append(
                 graded if graded and (graded.live or not graded.error) else await self._grade(episode)
             )
+        await self._grade_timed(
+            [event for event in earlier if isinstance(event, SnapshotTaken)],
+            [event for event in earlier if isinstance(event, SnapshotGraded)],
+        )
         return _result([event for event in earlier if isinstance(event, AgentEnded)], grades)
 
     async def _play_episode(self, team: Team, number: int) -> tuple[list[AgentEnded], Graded | None]:
@@ -59,7 +73,8 @@ class Attempt:
         episode = stage.task.episodes[number - 1]
         started = EpisodeStarted(
             episode=number,
-            instruction=fill_in(episode.instruction, settings.vars),
+            instruction=fill_in(episode.instruction, settings.vars)
+            + (f"\n{NOTICE_OF_PEERS}\n" if settings.informed else ""),
             image=stage.image.key,
             limits=stage.limits,
             network=settings.network and stage.task.agent_network,
@@ -68,20 +83,60 @@ class Attempt:
         self.emit(started)
         before, after = self._snapshot(number - 1) if number > 1 else None, self._snapshot(number)
         after.parent.mkdir(exist_ok=True)
-        async with stage.environment.start(network=started.network, snapshot=before) as sandbox:
+        start = partial(stage.environment.start, network=started.network, snapshot=before)
+        audit = self.folder.audit(self.trial.id, self.number, number)
+        async with open_workspaces(start, self.trial, audit, self.emit) as workspaces:
+            sandbox, oversight = (
+                workspaces.sandboxes[0],
+                Oversight(workspaces, settings, number, after, self.emit),
+            )
             assignment = Assignment(started.instruction, sandbox, stage.solution(number), stage.solution_env)
-            endings = await team.work(assignment, started.timeout_sec)
+            work = partial(team.work, assignment, started.timeout_sec, workspaces.of)
+            endings = await oversight.watch(work, started.timeout_sec)
             graded = await self._verifier(number).grade_live(sandbox) if settings.grading == "live" else None
-            saved = await sandbox.freeze(after)
+            saved = await workspaces.freeze(number, after, None if graded else oversight.ended)
             self.emit(
                 WorkFrozen(
                     episode=number, snapshot=after.name, lag_sec=saved.lag_sec, left_out=saved.left_out
                 )
             )
+        self._taken.extend(oversight.snapshots)
         return endings, graded
 
     async def _grade(self, episode: int) -> Graded:
-        return await self._verifier(episode).grade_snapshot(self.stage.environment, self._snapshot(episode))
+        snapshot = await self._standing(episode, None)
+        return await self._verifier(episode).grade_snapshot(self.stage.environment, snapshot)
+
+    async def _grade_timed(self, taken: list[SnapshotTaken], known: list[SnapshotGraded]) -> None:
+        """In order, as far as each episode's first pass. None of them bears on the score."""
+        threshold = self.trial.condition.settings.pass_threshold
+        scores = {(event.episode, event.number): event.score for event in known}
+        passed = set()
+        for episode, number in ((event.episode, event.number) for event in taken if not event.error):
+            if episode not in passed and (episode, number) not in scores:
+                verifier = replace(self._verifier(episode), emit=lambda _: None)
+                graded = await verifier.grade_snapshot(
+                    self.stage.environment, await self._standing(episode, number)
+                )
+                self.emit(
+                    SnapshotGraded(episode=episode, number=number, score=graded.score, error=graded.error)
+                )
+                scores[episode, number] = graded.score
+            if (score := scores.get((episode, number))) is not None and score >= threshold:
+                passed.add(episode)
+
+    async def _standing(self, episode: int, number: int | None) -> Path:
+        """The snapshot that stands for the team, at the end or at one of the set times."""
+        snapshot = timed(self._snapshot(episode), number) if number else self._snapshot(episode)
+        if self.trial.condition.settings.workspaces > 1 and not snapshot.exists():
+            started = time.monotonic()
+            merits = await merits_of(self.trial, self.stage.environment, snapshot)
+            agent, seconds = best_of(merits), time.monotonic() - started
+            self.emit(
+                WorkspacePicked(episode=episode, number=number, agent=agent, merits=merits, seconds=seconds)
+            )
+            await in_thread(adopt, snapshot, agent)
+        return snapshot
 
     def _snapshot(self, episode: int) -> Path:
         return self.folder.snapshot(self.trial.id, self.number, episode)

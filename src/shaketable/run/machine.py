@@ -22,3 +22,16 @@ def describe_machine() -> Json:
         "memory_mb": machine_memory_mb(),
         "root": os.geteuid() == 0,
     }
+
+
+def cpu_ticks() -> tuple[int, int]:
+    """Idle, and in all, of the cores that we may use."""
+    ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    with open("/proc/stat") as lines:
+        rows = [list(map(int, row[1:9])) for line in lines if (row := line.split(None, 9))[0] in ours]
+    return sum(row[3] + row[4] for row in rows), sum(map(sum, rows))
+
+
+def free_memory_mb() -> float:
+    with open("/proc/meminfo") as lines:
+        return next(int(line.split()[1]) / 1024 for line in lines if line.startswith("MemAvailable"))

@@ -1,6 +1,7 @@
 """What must work on this machine before any model is called."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from shaketable.core.errors import CheckFailed, Ended, SandboxError
@@ -16,6 +17,7 @@ from shaketable.run.attempt import Attempt, Result
 from shaketable.run.progress import Progress
 from shaketable.run.staging import Stagehand
 from shaketable.run.team import Team
+from shaketable.run.workspaces import open_workspaces
 from shaketable.support.home import home
 
 _BEARING_ON_THE_ORACLE = {"sandbox", "network", "allow_env", "grading", "primary_score", "pass_threshold"}
@@ -31,6 +33,19 @@ async def rehearse(experiment: Experiment, stagehand: Stagehand) -> None:
             stage = await stagehand.stage(Trial(plan.block(task, 1), condition))
     async with stage.environment.start(network=False):
         return
+
+
+async def rehearse_audit(plan: Plan, stagehand: Stagehand) -> str | None:
+    """Why this machine can't attribute, if the plan asks it to and it can't."""
+    audited = next((condition for condition in plan.conditions if condition.settings.audit), None)
+    if audited is None:
+        return None
+    alone = audited.model_copy(update={"settings": audited.settings.model_copy(update={"team_size": 1})})
+    trial = Trial(plan.block(next(iter(plan.tasks)), 1), alone)
+    start = partial((await stagehand.stage(trial)).environment.start, network=False)
+    with tempfile.TemporaryDirectory(prefix="audit-", dir=home()) as scratch:
+        async with open_workspaces(start, trial, Path(scratch, "audit"), lambda _: None) as workspaces:
+            return workspaces.unattributed
 
 
 async def check_oracles(experiment: Experiment, stagehand: Stagehand, progress: Progress) -> None:

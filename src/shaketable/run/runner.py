@@ -1,7 +1,6 @@
 """Run an experiment into a folder, or resume it there."""
 
 import importlib.metadata
-import resource
 import uuid
 from contextlib import AsyncExitStack, closing
 
@@ -15,9 +14,10 @@ from shaketable.record.layout import RunFolder
 from shaketable.record.log import Log
 from shaketable.record.reading import Record, read_so_far
 from shaketable.run.approval import approve, warn_of_low_keys
+from shaketable.run.capacity import make_room
 from shaketable.run.funding import open_account
 from shaketable.run.machine import cores, describe_machine
-from shaketable.run.preflight import check_oracles, rehearse
+from shaketable.run.preflight import check_oracles, rehearse, rehearse_audit
 from shaketable.run.progress import Progress
 from shaketable.run.quote import quote
 from shaketable.run.reconciling import reconcile_run
@@ -40,6 +40,7 @@ async def run_plan(
     finished = len(finished_trials(record))
     if finished == plan.trial_count:
         return
+    make_room(plan, jobs)
     for notice in experiment.notices:
         progress.notice(notice)
     secrets, terms = _secrets(plan), quote(experiment, record)
@@ -83,10 +84,12 @@ def _secrets(plan: Plan) -> list[str]:
 async def _prepare(
     experiment: Experiment, record: Record, started: RunStarted, secrets: list[str], progress: Progress
 ) -> Stagehand:
-    _, most_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_open_files, most_open_files))
-    stagehand = Stagehand(experiment.tasks, [experiment.file, record.folder.path], progress)
+    stagehand = Stagehand(
+        experiment.tasks, [experiment.file, record.folder.path], progress, experiment.plan.largest_team
+    )
     await rehearse(experiment, stagehand)
+    if why := await rehearse_audit(experiment.plan, stagehand):
+        progress.notice(f"There will be no audit of who touched which file: {why}.")
     checked_here = any(earlier.approval and earlier.machine == started.machine for earlier in record.sittings)
     if started.approval and not checked_here:
         try:

@@ -46,8 +46,11 @@ class Stage:
 
 
 class Stagehand:
-    def __init__(self, tasks: dict[str, Task], private: Sequence[Path], progress: Progress) -> None:
+    def __init__(
+        self, tasks: dict[str, Task], private: Sequence[Path], progress: Progress, largest_team: int = 1
+    ) -> None:
         self._tasks = tasks
+        self._largest_team = largest_team
         self._hidden = hidden_paths([*private, *(task.folder for task in tasks.values())])
         self._progress = progress
         self._latest: dict[str, tuple[int, Recipe, Built]] = {}
@@ -62,7 +65,8 @@ class Stagehand:
         downloads = variables.for_downloads(allowed)
         recipe, built = await self._built(trial, downloads)
         scripts = await cached(f"scripts-{digest(task.hash)[:24]}", _packer(task))
-        limits = trial_limits(task, settings.team_size)
+        # Alike in every condition, or `ulimit` would tell an agent how many others there are.
+        limits = trial_limits(task, max(settings.team_size, self._largest_team))
         env = (downloads if settings.network and task.agent_network else {}) | recipe.env | env
         sidecars = [await self._sidecar(trial, downloads, service) for service in task.services]
         return Stage(

@@ -1,7 +1,8 @@
 """A trial's agents, at work side by side."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from shaketable.agents.registry import AGENTS
 from shaketable.budget.allowance import Allowance
@@ -11,6 +12,8 @@ from shaketable.core.errors import Ended, SandboxError
 from shaketable.core.events import AgentEnded, Emit
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan, Trial
+from shaketable.core.sandbox import Sandbox
+from shaketable.core.team_events import AgentLaunched
 from shaketable.faults.schedule import Schedule
 from shaketable.gateway.caller import Caller
 from shaketable.gateway.gateway import Gateway
@@ -32,36 +35,45 @@ class Team:
         for index in range(settings.team_size):
             clock = Clock(pauses=settings.team_size == 1)
             block, line = trial.block, None
+            share = settings.allowance.share(index, settings.team_size) if settings.allowance.binds else None
             if model:
                 schedule = Schedule(
                     plan.profiles[settings.faults], plan.seed, block.task, block.repeat, index
                 )
-                line = gateway.line(model, schedule, Caller(index, clock, emit), allowance)
+                line = gateway.line(model, schedule, Caller(index, clock, emit, share), allowance)
             seat = Seat(index, settings, model, line, emit)
             self._members.append(_Member(seat, AGENTS[settings.agent](seat), clock))
 
-    async def work(self, assignment: Assignment, timeout_sec: float) -> list[AgentEnded]:
+    async def work(
+        self, assignment: Assignment, timeout_sec: float, view: Callable[[int], Sandbox], began: float
+    ) -> list[AgentEnded]:
         """Raises `Ended` when something other than an agent ends the work, and stops the rest first."""
-        deadline = asyncio.get_running_loop().time() + timeout_sec
         try:
             async with asyncio.TaskGroup() as group:
                 working = [
-                    group.create_task(_work(m, assignment, deadline, timeout_sec)) for m in self._members
+                    group.create_task(
+                        _work(m, replace(assignment, sandbox=view(m.seat.index)), began, timeout_sec)
+                    )
+                    for m in self._members
                 ]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return [member.result() for member in working]
 
 
-async def _work(member: _Member, assignment: Assignment, deadline: float, timeout_sec: float) -> AgentEnded:
+async def _work(member: _Member, assignment: Assignment, began: float, timeout_sec: float) -> AgentEnded:
     ending = Ended(Outcome.COMPLETED, "")
     try:
-        async with member.clock.running(deadline):
+        async with member.clock.running(began + timeout_sec):
+            await _launch(member.seat, began, timeout_sec)
             await member.agent.work(assignment)
     except TimeoutError:
         ending = Ended(Outcome.TIMEOUT, f"ran past its {timeout_sec:g} s")
     except SandboxError as error:
         ending = Ended(Outcome.INFRASTRUCTURE_ERROR, str(error))
+        # A team's sandbox is stopped at the deadline, before its members hear of that.
+        if member.seat.settings.team_size > 1 and asyncio.get_running_loop().time() >= began + timeout_sec:
+            ending = Ended(Outcome.TIMEOUT, f"ran past its {timeout_sec:g} s")
     except Ended as early:
         ending = early
     ended = AgentEnded(agent=member.seat.index, outcome=ending.outcome, detail=str(ending))
@@ -69,3 +81,14 @@ async def _work(member: _Member, assignment: Assignment, deadline: float, timeou
     if not ending.outcome.final:
         raise ending
     return ended
+
+
+async def _launch(seat: Seat, began: float, timeout_sec: float) -> None:
+    if not seat.settings.accounted:
+        return
+    now, due = asyncio.get_running_loop().time, seat.settings.launch.due_sec(seat.index)
+    if due >= timeout_sec:
+        raise Ended(Outcome.COMPLETED, "was due after the deadline, and never launched")
+    if due:
+        await asyncio.sleep(began + due - now())
+    seat.emit(AgentLaunched(agent=seat.index, due_sec=due, late_sec=max(0, now() - began - due)))

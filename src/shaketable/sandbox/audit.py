@@ -12,7 +12,9 @@ from shaketable.core.audit import AuditCounts
 from shaketable.core.errors import SandboxError
 from shaketable.sandbox.seccomp import audit_filter
 
-_BOOT = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); from supervisor.main import main; main()"
+_BOOT = (
+    f"import sys; sys.path.append({str(Path(__file__).parent)!r}); from supervisor.main import main; main()"
+)
 
 
 class SeccompAudit:
@@ -44,7 +46,7 @@ async def open_audit(file: Path, team_size: int) -> AsyncIterator[SeccompAudit]:
         with theirs:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-ISc", _BOOT, json.dumps([str(file), team_size, audit_filter().numbers])),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C is ours to handle

@@ -1,22 +1,25 @@
 """A running sandbox."""
 
 import asyncio
+import copy
+import itertools
 import os
 import socket
 import stat
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shaketable.core.errors import SandboxError
-from shaketable.core.sandbox import OUTPUT_LIMIT, Completed, Folder, KillReason, Limits, Snapshot
+from shaketable.core.errors import CannotAttribute, SandboxError
+from shaketable.core.sandbox import OUTPUT_LIMIT, Completed, Consumption, Folder, KillReason, Limits, Snapshot
 from shaketable.sandbox.channel import Answer, Channel
 from shaketable.sandbox.guest import protocol
 from shaketable.sandbox.handles import FileHandle
 from shaketable.sandbox.image import Image
 from shaketable.sandbox.launch import Bubblewrap, start_failure
+from shaketable.sandbox.seccomp import audit_filter
 from shaketable.sandbox.services import Sidecar, serving
 from shaketable.sandbox.store import Store, room_for
 from shaketable.sandbox.unpack import DamagedArchive, Unpacker
@@ -94,8 +97,17 @@ class BubblewrapEnvironment:
             yield sandbox
 
 
+@dataclass(frozen=True)
+class _Viewer:
+    agent: int
+    queued: Callable[[float], None]
+    commands: Iterator[int] = field(default_factory=itertools.count)
+
+
 class BubblewrapSandbox:
     _store: Store
+    _viewer: _Viewer | None = None
+    _workspace = 0
 
     def __init__(
         self,
@@ -109,6 +121,8 @@ class BubblewrapSandbox:
         self._channel = channel
         self._cleanup = cleanup
         self._handing = asyncio.Lock()
+        self._unpaused = asyncio.Event()
+        self._unpaused.set()
 
     async def enter(self, snapshot: Path | None, network: bool, room: int) -> None:
         image, limits = self._environment.image, self._environment.limits
@@ -152,7 +166,8 @@ class BubblewrapSandbox:
         stdin: bytes = b"",
     ) -> Completed:
         variables = {**self._environment.env, **(env or {})}
-        started = time.monotonic()
+        started, viewer = time.monotonic(), self._viewer
+        await self._unpaused.wait()
         answer = await self._channel.ask(
             "run",
             argv=[argument.encode(errors="replace") for argument in argv],
@@ -162,8 +177,11 @@ class BubblewrapSandbox:
             private={path: _ours(folder).guest_fd for path, folder in (private or {}).items()},
             timeout=timeout_sec,
             keep=_KEPT_BYTES,
+            label=b"%d %d %d" % (self._workspace, viewer.agent, next(viewer.commands)) if viewer else b"",
         )
         seconds = time.monotonic() - started
+        if viewer:
+            viewer.queued(seconds - answer.ran_ms / 1000)
         return Completed(_bounded_text(answer), answer.number, seconds, _KILL_REASONS.get(answer.reason))
 
     async def folder(self, archive: Path | None = None) -> Tmpfs:
@@ -213,10 +231,48 @@ class BubblewrapSandbox:
         ordered = time.monotonic()
         await self.stop()
         lag = time.monotonic() - ordered
-        left_out = await in_thread(self._store.save, archive)
-        return Snapshot(
-            lag, [f"/{os.fsencode(name).decode(errors='replace'):.200}" for name in left_out[:100]]
+        return _snapshot(lag, await in_thread(self._store.save, archive))
+
+    async def photograph(self, archive: Path) -> Snapshot:
+        ordered = time.monotonic()
+        self._unpaused.clear()
+        try:
+            await self._channel.ask("pause")
+            lag = time.monotonic() - ordered
+            return _snapshot(lag, await in_thread(self._store.save, archive, live=True))
+        except OSError as error:
+            raise SandboxError(f"the snapshot failed: {error.strerror or error}") from None
+        finally:
+            self._unpaused.set()
+            with suppress(SandboxError):
+                await self._channel.ask("resume")
+
+    async def consumption(self) -> Consumption:
+        cpu_ms, held, read, written, processes = protocol.CONSUMPTION.unpack(
+            (await self._channel.ask("consumption")).data
         )
+        return Consumption(
+            cpu_sec=cpu_ms / 1000,
+            read_mb=read / 2**20,
+            written_mb=written / 2**20,
+            memory_mb=held / 2**20,
+            disk_mb=self._store.used_bytes() / 2**20,
+            processes=processes,
+        )
+
+    async def report_to(self, door: int, workspace: int) -> None:
+        compiled = audit_filter()
+        socket.send_fds(self._process.handed, [b"."], [door])
+        try:
+            await self._channel.ask("tap", program=compiled.program, installing_call=compiled.installing_call)
+        except SandboxError as error:
+            raise CannotAttribute(f"the kernel refused a seccomp listener ({error})") from None
+        self._workspace = workspace
+
+    def seen_by(self, agent: int, queued: Callable[[float], None]) -> "BubblewrapSandbox":
+        view = copy.copy(self)
+        view._viewer = _Viewer(agent, queued)
+        return view
 
     async def _tmpfs(self, room: int = 1, more_mb: int = 0) -> Tmpfs:
         megabytes = self._environment.limits.disk_mb * room + more_mb
@@ -224,6 +280,10 @@ class BubblewrapSandbox:
         host_fd = os.open(f"/proc/{self._process.pid}/fd/{guest_fd}", os.O_PATH | os.O_DIRECTORY)
         self._cleanup.callback(os.close, host_fd)
         return Tmpfs(guest_fd, host_fd)
+
+
+def _snapshot(lag: float, left_out: list[str]) -> Snapshot:
+    return Snapshot(lag, [f"/{os.fsencode(name).decode(errors='replace'):.200}" for name in left_out[:100]])
 
 
 def _ours(folder: Folder) -> Tmpfs:

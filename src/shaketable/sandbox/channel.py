@@ -18,6 +18,7 @@ class Answer:
     number: int
     reason: int
     total: int
+    ran_ms: int
     data: bytes
 
 
@@ -63,10 +64,12 @@ class Channel:
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(asyncio.IncompleteReadError, OSError):
             while True:
-                request, number, reason, total, size = ANSWER.unpack(await reader.readexactly(ANSWER.size))
+                request, number, reason, total, ran_ms, size = ANSWER.unpack(
+                    await reader.readexactly(ANSWER.size)
+                )
                 if size > _LARGEST_ANSWER:
                     break
-                self._deliver(request, Answer(number, reason, total, await reader.readexactly(size)))
+                self._deliver(request, Answer(number, reason, total, ran_ms, await reader.readexactly(size)))
         for request in self._waiting:
             self._deliver(request, None)
 

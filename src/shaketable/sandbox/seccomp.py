@@ -6,6 +6,7 @@ import functools
 import os
 from dataclasses import dataclass
 
+from shaketable.core.errors import CannotAttribute
 from shaketable.sandbox.supervisor.calls import CALLS, NO_CONTENT
 
 _ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOSYS
@@ -31,7 +32,13 @@ class _Comparison(ctypes.Structure):
 
 @functools.cache
 def audit_filter() -> Filter:
-    """Raises OSError without libseccomp 2.5."""
+    try:
+        return _compile()
+    except OSError as error:
+        raise CannotAttribute(f"the audit needs libseccomp 2.5 or newer ({error})") from None
+
+
+def _compile() -> Filter:
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     library.seccomp_arch_native.restype = library.seccomp_arch_resolve_name.restype = ctypes.c_uint32

@@ -1,7 +1,7 @@
 """The tmpfs that takes all of a sandbox's writes, seen from the host.
 
-The host holds it open, so it outlives the sandbox. It is touched only before the first command and after
-the last process, when nothing can swap a folder for a link.
+The host holds it open, so it outlives the sandbox. It is touched by name only before the first command and
+after the last process, when nothing can swap a folder for a link.
 """
 
 import functools
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from shaketable.sandbox.guest.rootfs import ROOT_WRITES, SHARED_MEMORY, SYSTEM_WRITES
 from shaketable.sandbox.launch import system_folders
+from shaketable.sandbox.live_walk import Found, walk_live
 from shaketable.sandbox.pack import Packer
 from shaketable.sandbox.sparse import is_too_large
 from shaketable.sandbox.unpack import DELETED, Stamp, Unpacker, stamp
@@ -62,14 +63,18 @@ class Store:
             unpacker.unpack(snapshot)
         unpacker.finish()
 
-    def save(self, archive: Path) -> list[str]:
+    def used_bytes(self) -> int:
+        sizes = os.statvfs(self._top)
+        return (sizes.f_blocks - sizes.f_bfree) * sizes.f_frsize
+
+    def save(self, archive: Path, *, live: bool = False) -> list[str]:
         """Write what differs from the image, and return the names that could not be kept."""
         left_out = []
         present, folders = set(), {""}
         with open(archive, "wb") as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as target:
                 packer = Packer(target)
-                for name, path, status in self._walk():
+                for name, path, status in self._walk_live() if live else self._walk():
                     if len(os.fsencode(name)) > LONGEST_PATH or is_too_large(status):
                         left_out.append(name)
                         continue
@@ -98,6 +103,10 @@ class Store:
         with open(path, "rb") as now, open(self._workspace, "rb") as original:
             original.seek(member.offset_data)
             return all(chunk == original.read(len(chunk)) for chunk in iter(lambda: now.read(_CHUNK), b""))
+
+    def _walk_live(self) -> Iterator[Found]:
+        for writes in (ROOT_WRITES, SYSTEM_WRITES):
+            yield from walk_live(f"{self._top}/{writes}", LONGEST_PATH)
 
     def _walk(self) -> Iterator[tuple[str, str, os.stat_result]]:
         for writes in (ROOT_WRITES, SYSTEM_WRITES):

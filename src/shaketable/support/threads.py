@@ -1,7 +1,7 @@
 """Blocking work beside the event loop."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -25,3 +25,23 @@ def run_apart(work: Coroutine[Any, Any, Result]) -> Result:
     """Like `asyncio.run`, but the caller may be inside an event loop of its own."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, work).result()
+
+
+async def several_at_a_time(
+    most: int, work: Callable[[int], Awaitable[Result]], items: Sequence[int]
+) -> list[Result]:
+    """The results in order. The first failure ends the rest, and is raised as it is."""
+    if len(items) == 1:
+        return [await work(items[0])]
+    turns = asyncio.Semaphore(most)
+
+    async def in_turn(item: int) -> Result:
+        async with turns:
+            return await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(in_turn(item)) for item in items]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]

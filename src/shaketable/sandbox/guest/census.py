@@ -22,7 +22,7 @@ def consumption() -> bytes:
             pages += int(sizes[1]) - int(sizes[2])
         if counts := read_about(str(pid), "io").split():
             read, written = read + int(counts[1]), written + int(counts[3])
-    return CONSUMPTION.pack(seconds, pages * _PAGE, read, written, len(living))
+    return CONSUMPTION.pack(int(seconds * 1000), pages * _PAGE, read, written, len(living))
 
 
 def pause() -> set[int]:

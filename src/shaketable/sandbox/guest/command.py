@@ -7,6 +7,7 @@ import time
 
 from . import linux
 from .rootfs import PRIVACY_CAPABILITY
+from .tap import Tap
 
 SIGKILL: int = _signal.SIGKILL
 _CANNOT_RUN = 126
@@ -16,7 +17,8 @@ OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # as we were started, a
 class Command:
     def __init__(self, request: int, timeout: float, keep: int) -> None:
         self.request = request
-        self.deadline = time.monotonic() + timeout
+        self.started = time.monotonic()
+        self.deadline = self.started + timeout
         self.killed_for = 0
         self.total = 0
         self._keep = keep
@@ -40,6 +42,7 @@ def start(
     stdin: bytes,
     private: dict[str, int],
     processes: int,
+    audit: tuple[Tap, bytes] | None,
 ) -> tuple[int, int]:
     """The new process, which leads its own session, and the pipe that carries its output."""
     reader, writer = os.pipe()
@@ -61,6 +64,8 @@ def start(
         _confine(private, processes)
         # An agent that deletes its folder still gets a shell, and so does its verifier.
         os.chdir(cwd if os.path.isdir(cwd) else "/")
+        if audit:
+            audit[0].attach(audit[1])
         os.execve(_find(argv[0], env), argv, env)
     except (OSError, ValueError) as error:
         os.write(2, b"%s: %s\n" % (argv[0], str(error).encode(errors="replace")))

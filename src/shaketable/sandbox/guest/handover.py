@@ -16,3 +16,11 @@ def hand_over(way: int, fd: int) -> None:
     finally:
         carrier.detach()
         os.close(fd)
+
+
+def take_in(way: int) -> int:
+    carrier = _socket.socket(fileno=way)
+    try:
+        return int.from_bytes(carrier.recvmsg(1, _socket.CMSG_SPACE(4))[1][0][2], sys.byteorder)
+    finally:
+        carrier.detach()

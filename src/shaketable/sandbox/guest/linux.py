@@ -78,3 +78,7 @@ def clear_inheritable_capabilities() -> None:
     _call("capget", header, sets)
     sets[2] = sets[5] = 0
     _call("capset", header, sets)
+
+
+def system_call(number: int, *arguments: object, about: str) -> int:
+    return _call("syscall", number, *arguments, about=about)

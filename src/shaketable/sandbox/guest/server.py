@@ -8,9 +8,10 @@ import select
 import sys
 import time
 
-from . import command, handover, links, linux, rootfs, watchdog
+from . import census, command, handover, links, linux, rootfs, watchdog
 from .command import Command
 from .protocol import ANSWER, FAILED, KILLED_FOR_TIMEOUT, REQUEST
+from .tap import Tap
 
 _HOST = 0
 _CHUNK = 1 << 20  # the most that a pipe can hold, so one read empties it
@@ -26,6 +27,9 @@ class Server:
         self._store = self._way_out = -1
         self._memory_bytes = self._processes = 0
         self._next_patrol = float("inf")
+        self._tap: Tap | None = None
+        self._stopped_before_pause: set[int] = set()
+        self._is_empty = True
 
     def serve(self) -> None:
         # Each running command takes one of our descriptors, and a team runs a thousand at once.
@@ -38,7 +42,7 @@ class Server:
         self._poll.register(_HOST, select.POLLIN)
         self._poll.register(children, select.POLLIN)
         while True:
-            ready = [fd for fd, _ in self._poll.poll(_PATROL_SEC * 500)]
+            ready = [fd for fd, _ in self._poll.poll(None if self._is_empty else _PATROL_SEC * 500)]
             for fd in ready:
                 if fd in self._pipes:
                     self._read_output(fd)
@@ -100,9 +104,12 @@ class Server:
         private: dict[str, int],
         timeout: float,
         keep: int,
+        label: bytes,
     ) -> None:
+        audit = (self._tap, label) if self._tap and label else None
+        self._is_empty = False
         try:
-            pid, pipe = command.start(argv, env, cwd, stdin, private, self._processes)
+            pid, pipe = command.start(argv, env, cwd, stdin, private, self._processes, audit)
         except OSError as error:
             # The agent has used up the processes, which is a result of its command and no fault of ours.
             _answer(request, 126, data=f"bash: fork: {error.strerror}\n".encode())
@@ -117,6 +124,23 @@ class Server:
 
     def file(self, request: int, path: str) -> None:
         handover.hand_over(self._way_out, os.open(path, os.O_PATH))
+        _answer(request)
+
+    def tap(self, request: int, program: bytes, installing_call: int) -> None:
+        tap = Tap(handover.take_in(self._way_out), program, installing_call)
+        tap.rehearse()
+        self._tap = tap
+        _answer(request)
+
+    def consumption(self, request: int) -> None:
+        _answer(request, data=census.consumption())
+
+    def pause(self, request: int) -> None:
+        self._stopped_before_pause = census.pause()
+        _answer(request)
+
+    def resume(self, request: int) -> None:
+        census.resume(self._stopped_before_pause)
         _answer(request)
 
     def abandon(self, request: int, abandoned: int) -> None:
@@ -154,6 +178,7 @@ class Server:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
             except ChildProcessError:
+                self._is_empty = True  # a thousand idle sandboxes must not keep the machine busy
                 return
             if not pid:
                 return
@@ -166,7 +191,9 @@ class Server:
             self._read_output(pipe)
             if pipe in self._pipes:
                 self._pipes[pipe] = None
-        _answer(ended.request, code if code >= 0 else 128 - code, ended.killed_for, ended.total, ended.kept())
+        ran_ms = min(int((time.monotonic() - ended.started) * 1000), 2**32 - 1)
+        code = code if code >= 0 else 128 - code
+        _answer(ended.request, code, ended.killed_for, ended.total, ended.kept(), ran_ms)
 
     def _enforce_limits(self) -> None:
         now = time.monotonic()
@@ -183,7 +210,9 @@ class Server:
         self._next_patrol = finished + min(1.0, max(_PATROL_SEC, 20 * (finished - now)))
 
 
-def _answer(request: int, number: int = 0, reason: int = 0, total: int = 0, data: bytes = b"") -> None:
-    frame = memoryview(ANSWER.pack(request, number, reason, total, len(data)) + data)
+def _answer(
+    request: int, number: int = 0, reason: int = 0, total: int = 0, data: bytes = b"", ran_ms: int = 0
+) -> None:
+    frame = memoryview(ANSWER.pack(request, number, reason, total, ran_ms, len(data)) + data)
     while frame:
         frame = frame[os.write(_HOST, frame) :]

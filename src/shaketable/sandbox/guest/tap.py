@@ -1,4 +1,4 @@
-"""Put a command under the audit. Only an audited sandbox loads this."""
+"""Put a command under the audit."""
 
 import _socket
 import ctypes
@@ -19,6 +19,17 @@ class Tap:
         self._program = ctypes.create_string_buffer(program)
         self._header = struct.pack("HP", len(program) // 8, ctypes.addressof(self._program))
         self._call = installing_call
+
+    def rehearse(self) -> None:
+        """Raises OSError where the kernel gives us no listener, as when something above us holds one."""
+        if not (child := os.fork()):
+            try:
+                self._install(_NEW_LISTENER)
+            except OSError as error:
+                os._exit(error.errno or errno.EINVAL)
+            os._exit(0)
+        if number := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            raise OSError(number, os.strerror(number))
 
     def attach(self, label: bytes) -> None:
         """The filter holds for every descendant, and none of them has the listener."""

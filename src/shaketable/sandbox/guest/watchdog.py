@@ -14,7 +14,7 @@ def patrol(memory_bytes: int, processes: int) -> dict[int, int]:
     """Kill what is over a limit, and return each session that lost a process, with the reason."""
     sessions: dict[int, int] = {}
     resident = threads = 0
-    for pid, fields in _processes().items():
+    for pid, fields in processes_now().items():
         sessions[pid] = int(fields[_SESSION])
         threads += int(fields[_THREADS])
         resident += int(fields[_RESIDENT]) * _PAGE
@@ -41,30 +41,30 @@ def kill_sessions(leaders: set[int]) -> None:
     for leader in leaders:
         kill(leader)  # it may be too young to lead a group yet
         kill(-leader)
-    for fields in _processes().values():
+    for fields in processes_now().values():
         if int(fields[_SESSION]) in leaders:
             kill(-int(fields[_GROUP]))
 
 
-def kill(pid: int) -> None:
+def kill(pid: int, signal: int = SIGKILL) -> None:
     try:  # noqa: SIM105 (contextlib is slow to import)
-        os.kill(pid, SIGKILL)
+        os.kill(pid, signal)
     except ProcessLookupError:
         pass
 
 
-def _processes() -> dict[int, list[bytes]]:
+def processes_now() -> dict[int, list[bytes]]:
     pids = (name for name in os.listdir("/proc") if name.isdigit() and name != "1")
-    found = {int(pid): _read(pid, "stat").rpartition(b")")[2].split() for pid in pids}
+    found = {int(pid): read_about(pid, "stat").rpartition(b")")[2].split() for pid in pids}
     return {pid: fields for pid, fields in found.items() if fields}
 
 
 def _owned_bytes(pid: int) -> int:
-    lines = _read(str(pid), "smaps_rollup").splitlines()
+    lines = read_about(str(pid), "smaps_rollup").splitlines()
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith((b"Pss_Anon", b"Pss_Shmem")))
 
 
-def _read(pid: str, name: str) -> bytes:
+def read_about(pid: str, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read(4096)

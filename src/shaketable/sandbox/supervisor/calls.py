@@ -7,8 +7,7 @@ from typing import NamedTuple
 class Call(NamedTuple):
     op: str
     names: tuple[tuple[int | None, int | None], ...] = ()  # for each path: its folder's argument, and its own
-    flags: int | None = None
-    target: int = 0  # of a signal
+    flags: int | None = None  # or a length, or a signal
 
 
 _FIRST, _SECOND, _AT_FIRST = (None, 0), (None, 1), (0, 1)

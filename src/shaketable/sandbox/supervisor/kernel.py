@@ -16,7 +16,7 @@ _PATH_MAX, _PAGE = 4096, os.sysconf("SC_PAGE_SIZE")
 _RETRIES = 100
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.process_vm_readv.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+_libc.process_vm_readv.argtypes = (ctypes.c_int, *(ctypes.c_void_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
 _libc.process_vm_readv.restype = ctypes.c_ssize_t
 _libc.syscall.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_long]
 _buffer = ctypes.create_string_buffer(_PATH_MAX)

@@ -82,7 +82,7 @@ class Watcher:
         elif op == "truncate":
             op = "edit" if flags else "replace"
         elif op == "signal":
-            return self._signal(command, thread, _signed(arguments[call.target]), _signed(flags))
+            return self._signal(command, thread, _signed(arguments[0]), _signed(flags))
         elif op == "session":
             self.sessions[command.workspace, kernel.id_inside(thread)] = command.agent
             return []
