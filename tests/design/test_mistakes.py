@@ -38,7 +38,7 @@ URL = 'base_url = "http://127.0.0.1:8080/v1"\n'
         (BASE + 'system_prompt = "x"', "settings.system_prompt", "belongs under [settings.agent_args]"),
         (BASE + 'agent = "Oracle"', "settings.agent", "Did you mean 'oracle'?"),
         (BASE + 'faults = "moderat"', "settings.faults", "Did you mean 'moderate'?"),
-        (BASE + "informed = true", "settings.informed", "runs false, not true"),
+        (BASE + "informed = 1", "settings.informed", "true or false"),
         (BASE + "temperature = nan", "settings.temperature", "finite"),
         (BASE + "vars.x = [1]", "settings.vars.x", "should be text or a number, not [1]"),
         (BASE + "vars.x = 2024-01-02", "settings.vars.x", "should be text or a number"),

@@ -83,7 +83,9 @@ class Server:
         processes: int,
         way_out: int,
     ) -> None:
-        os.set_inheritable(way_out, False)
+        for name in os.listdir("/proc/self/fd"):  # bubblewrap leaves us one of its own, too
+            if int(name) > 2 and os.path.exists(f"/proc/self/fd/{name}"):
+                os.set_inheritable(int(name), False)
         self._way_out = way_out
         os.umask(0o022)
         os.mkdir(rootfs.STORE)

@@ -12,6 +12,7 @@ from .places import UNKNOWN, Place
 
 Key = tuple[int, bytes]  # a workspace and a path
 _REMOVING = ("delete", "rename_from")
+_LANDING_SEC = 0.05
 
 
 class Change:
@@ -41,6 +42,14 @@ class Changes:
             return changes
         self._end(key)
         return []
+
+    def let_earlier_calls_land(self, key: Key) -> None:
+        """Of two that race for a lock, the one that asked first then gets it, and we know which that was."""
+        deadline = time.monotonic() + _LANDING_SEC
+        while any(not change.called for change in self.under_way(key)) and time.monotonic() < deadline:
+            if self._places[key].exists():
+                return
+            time.sleep(0.0001)
 
     def may_remove(self, changes: list[Change]) -> bool:
         return any(change.entry["op"] in _REMOVING and not change.called for change in changes)

@@ -121,6 +121,8 @@ class Watcher:
 
     def _change(self, command: Command, thread: int, op: str, place: Place, **more: object) -> Note:
         key = command.workspace, place.path
+        if op in _EXCLUSIVE:
+            self.changes.let_earlier_calls_land(key)
         changes = self.changes.under_way(key)
         before = UNKNOWN if changes else place.content()
         taken = op in _EXCLUSIVE and not self.changes.may_remove(changes) and place.exists()
