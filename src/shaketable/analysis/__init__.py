@@ -1,1 +1,1 @@
-"""From the record to estimates. Everything here is a pure function of the record."""
+"""From trials to estimates. Everything here is a pure function of what was recorded."""

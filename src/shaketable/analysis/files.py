@@ -3,14 +3,18 @@
 import json
 from collections.abc import Sequence
 
+from pydantic import TypeAdapter
+
 from shaketable.analysis.results import Summary, TrialRow
 from shaketable.core.findings import Findings
 from shaketable.record.layout import RunFolder
 from shaketable.support.derived import write_derived
 
+_ROW = TypeAdapter(TrialRow)
+
 
 def write_results(folder: RunFolder, rows: list[TrialRow], summary: Summary) -> None:
-    write_derived(folder.path / "trials.jsonl", (row.model_dump_json() + "\n" for row in rows))
+    write_derived(folder.path / "trials.jsonl", (_ROW.dump_json(row).decode() + "\n" for row in rows))
     write_derived(folder.path / "summary.json", [summary.model_dump_json(indent=2), "\n"])
 
 

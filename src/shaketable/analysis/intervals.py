@@ -1,21 +1,49 @@
-"""Estimates for one condition."""
+"""Estimates for one condition. docs/statistics.md gives the reasons for each."""
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 from shaketable.analysis.results import Estimate
 
-Z = statistics.NormalDist().inv_cdf(0.975)
+ALPHA = 0.05
+Z = statistics.NormalDist().inv_cdf(1 - ALPHA / 2)
 LARGEST_K = 100
 
 Counts = tuple[int, int]  # passed, scored
 
 
+@cache
 def t_quantile(degrees: int) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, 0.975))
+    return float(stdtrit(degrees, 1 - ALPHA / 2))
+
+
+def mean(values: Sequence[float]) -> float:
+    return values[0] if min(values) == max(values) else math.fsum(values) / len(values)
+
+
+def standard_error(values: Sequence[float]) -> float:
+    centre = mean(values)
+    return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) * (len(values) - 1))
+
+
+def unseen_share(count: int) -> float:
+    """How common a kind of result can be, and still not have turned up: Wilson's upper end for none."""
+    return Z * Z / (count + Z * Z)
+
+
+def are_shares(values: Sequence[float]) -> bool:
+    return min(values) >= 0 and max(values) <= 1
+
+
+def no_interval(value: float, why: str, unit: str, error: float | None = None) -> Estimate:
+    return Estimate(
+        value=value, low=None, high=None, method=f"no interval: {why}", unit=unit, standard_error=error
+    )
 
 
 def wilson_bounds(rate: float, count: float, z: float = Z) -> tuple[float, float]:
@@ -28,19 +56,27 @@ def wilson_bounds(rate: float, count: float, z: float = Z) -> tuple[float, float
 def pass_rate(passed: int, scored: int) -> Estimate | None:
     if not scored:
         return None
-    low, high = wilson_bounds(passed / scored, scored)
-    return Estimate(value=passed / scored, low=low, high=high, method="wilson", unit="trial")
+    rate = passed / scored
+    low, high = wilson_bounds(rate, scored)
+    error = math.sqrt(rate * (1 - rate) / (scored - 1)) if scored > 1 else None
+    return Estimate(value=rate, low=low, high=high, method="wilson", unit="trial", standard_error=error)
 
 
 def student_mean(values: Sequence[float], method: str, unit: str) -> Estimate:
-    mean = statistics.mean(values)
-    if len(set(values)) < 2:
-        # An interval of no width would claim a certainty that a few equal values can't give.
-        return Estimate(
-            value=mean, low=None, high=None, method="no interval: the values are equal", unit=unit
-        )
-    margin = t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
-    return Estimate(value=mean, low=mean - margin, high=mean + margin, method=method, unit=unit)
+    centre, count = mean(values), len(values)
+    if count < 2:
+        return no_interval(centre, f"one {unit} is too few", unit)
+    error = standard_error(values)
+    margin = t_quantile(count - 1) * error
+    low, high = centre - margin, centre + margin
+    if are_shares(values):
+        # Scores that sit close together don't rule out a rare 0 or 1.
+        unseen = unseen_share(count)
+        low = max(0, min(low, centre * (1 - unseen)))
+        high = min(1, max(high, centre + (1 - centre) * unseen))
+    elif not error:
+        return no_interval(centre, "the values are equal", unit)
+    return Estimate(value=centre, low=low, high=high, method=method, unit=unit, standard_error=error)
 
 
 def mean_score(scores: Sequence[float]) -> Estimate | None:
@@ -54,18 +90,35 @@ def pass_rate_across_tasks(tasks: Sequence[Counts]) -> Estimate | None:
     rates = [passed / scored for passed, scored in tasks if scored]
     if len(rates) < 2:
         return None
-    rate, variance = statistics.mean(rates), statistics.variance(rates) / len(rates)
-    trials = len(rates) * statistics.harmonic_mean([scored for _, scored in tasks if scored])
-    effective = min(trials, rate * (1 - rate) / variance) if variance else len(rates)
+    rate, error = mean(rates), standard_error(rates)
+    trials = len(rates) ** 2 / math.fsum(1 / scored for _, scored in tasks if scored)
+    effective = min(trials, rate * (1 - rate) / error**2) if error else len(rates)
     low, high = wilson_bounds(rate, effective, t_quantile(len(rates) - 1))
-    return Estimate(value=rate, low=low, high=high, method="wilson, clustered by task", unit="task")
+    method = "wilson, clustered by task"
+    return Estimate(value=rate, low=low, high=high, method=method, unit="task", standard_error=error)
+
+
+def mean_across_tasks(tasks: Sequence[Sequence[float]]) -> Estimate | None:
+    tasks = [scores for scores in tasks if scores]
+    if all(score in (0, 1) for scores in tasks for score in scores):
+        return pass_rate_across_tasks([(int(sum(scores)), len(scores)) for scores in tasks])
+    if len(tasks) < 2:
+        return None
+    return student_mean([mean(scores) for scores in tasks], "t, clustered by task", "task")
 
 
 def pass_hat_k(tasks: Sequence[Counts]) -> dict[int, float]:
     """The chance that k trials of one task all pass, for each k that every scored task can speak for."""
-    tasks = [(passed, scored) for passed, scored in tasks if scored]
-    largest = min(LARGEST_K, min((scored for _, scored in tasks), default=0))
+    alike = Counter((passed, scored) for passed, scored in tasks if scored)
+    largest = min(LARGEST_K, min((scored for _, scored in alike), default=0))
     return {
-        k: statistics.mean(math.comb(passed, k) / math.comb(scored, k) for passed, scored in tasks)
+        k: math.fsum(n * (math.comb(passed, k) / math.comb(of, k)) for (passed, of), n in alike.items())
+        / alike.total()
         for k in range(1, largest + 1)
     }
+
+
+def pass_at_k(tasks: Sequence[Counts]) -> dict[int, float]:
+    """The chance that at least one of k trials passes, which is that they don't all fail."""
+    all_fail = pass_hat_k([(scored - passed, scored) for passed, scored in tasks])
+    return {k: 1 - chance for k, chance in all_fail.items()}

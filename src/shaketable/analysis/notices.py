@@ -3,31 +3,67 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shaketable.analysis.results import ConditionSummary, TrialRow
+from shaketable.analysis.dataset import Dataset
+from shaketable.analysis.paired import FEWEST_PAIRS
+from shaketable.analysis.results import ConditionSummary, ContrastSummary, TrialRow
 from shaketable.core.budget import dollars
 from shaketable.core.outcome import Outcome
 from shaketable.record.reading import Record
 
 
-def notices(record: Record, conditions: list[ConditionSummary], rows: list[TrialRow]) -> Iterator[str]:
+def notices(
+    dataset: Dataset, conditions: list[ConditionSummary], contrasts: list[ContrastSummary]
+) -> Iterator[str]:
+    rows = dataset.rows
     counted = [row for row in rows if row.counted]
     if any(condition.scripted for condition in conditions):
         yield "Scripted: a scripted model follows fixed rules. Its results say nothing of any real model."
-    if untried := record.plan.trial_count - len(counted):
-        yield f"{untried:,} of {record.plan.trial_count:,} trials have not been started."
+    planned = sum(condition.planned for condition in conditions)
+    if untried := planned - len(counted):
+        state = "have not been started" if dataset.record else "have no result"
+        yield f"{untried:,} of {planned:,} trials {state}."
     yield from _missing_data(counted)
     for condition in conditions:
         if condition.chance_of_no_faults is not None:
             yield _no_faults(condition, condition.chance_of_no_faults)
-    yield from _silent_models(record, counted)
+    yield from _weak_contrasts(conditions, contrasts)
     if cut := sum(row.replies_cut for row in counted):
         yield f"Replies cut at the output limit: {cut:,}. Raise max_output_tokens if that is too many."
     if held := sum(row.held_usd for row in rows):
         yield f"The usage of some calls never arrived. They may have cost up to {dollars(held)} more."
     if overbilled := sum(row.overbilled_calls for row in rows):
         yield f"Calls billed above their reservation: {overbilled:,}. A price or a limit didn't hold."
+    yield from dataset.notices
+
+
+def run_notices(record: Record, rows: list[TrialRow]) -> Iterator[str]:
+    """What only a record of ours can tell."""
+    yield from _silent_models(record, [row for row in rows if row.counted])
     yield from _stand_ins(record)
     yield from record.sittings[-1].notices
+
+
+def _weak_contrasts(conditions: list[ConditionSummary], contrasts: list[ContrastSummary]) -> Iterator[str]:
+    by_id = {condition.condition_id: condition for condition in conditions}
+    found: dict[str, list[str]] = defaultdict(list)
+    for contrast in contrasts:
+        sides = by_id[contrast.condition_id], by_id[contrast.baseline_id]
+        if contrast.metric != "pass_rate" or not all(side.scored for side in sides):
+            continue
+        name = " against ".join(side.name for side in sides)
+        if not contrast.pairs:
+            found[f"no {contrast.paired_by} was scored on both sides, so there is no estimate"].append(name)
+        elif contrast.paired_by == "task":
+            if contrast.pairs < FEWEST_PAIRS:
+                found[f"under {FEWEST_PAIRS} shared tasks are too few for an interval"].append(name)
+            if contrast.pairs < max(sum(m.scored > 0 for m in side.by_task.values()) for side in sides):
+                found["tasks that only one side has a score for are left out"].append(name)
+        bounds, difference = contrast.difference_bounds, contrast.difference
+        if bounds and difference and difference.value and bounds.worst <= 0 <= bounds.best:
+            found["the missing trials could undo the difference"].append(name)
+    for weakness, names in found.items():
+        more = f", and {len(names) - 1:,} more" if len(names) > 1 else ""
+        yield f"For {names[0]}{more}: {weakness}."
 
 
 def _missing_data(counted: list[TrialRow]) -> Iterator[str]:
@@ -35,12 +71,12 @@ def _missing_data(counted: list[TrialRow]) -> Iterator[str]:
         if not outcome.graded and (missing := [row for row in counted if row.outcome is outcome]):
             yield (
                 f"{len(missing):,} of {len(counted):,} trials ended in {outcome}. They are missing data, "
-                f"not zeros. The first: {missing[0].detail:.400}"
+                "not zeros." + (f" The first: {missing[0].detail:.400}" if missing[0].detail else "")
             )
     if unchosen := [row for row in counted if row.outcome.graded and row.score is None]:
         yield (
             f"{len(unchosen):,} of {len(counted):,} trials have several rewards "
-            f"({', '.join(unchosen[0].scores):.200}) and so no one score. Name it with primary_score."
+            f"({', '.join(unchosen[0].scores):.200}) and so no one score. Name it with primary_score, or --score."
         )
 
 

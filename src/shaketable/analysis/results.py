@@ -1,5 +1,6 @@
 """The shapes of `trials.jsonl` and `summary.json`."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from shaketable.core.base import Frozen
@@ -7,48 +8,62 @@ from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Levels
 
 
-class TrialRow(Frozen):
-    """One attempt."""
+SourceKind = Literal["run", "harbor", "inspect", "csv"]
+
+
+# With slots, a row takes a tenth of the memory of a pydantic model.
+@dataclass(slots=True, kw_only=True)
+class TrialRow:
+    """One attempt. What another tool didn't record keeps its default."""
 
     version: Literal[1] = 1
     trial: str
-    attempt: int
-    counted: bool
+    attempt: int = 1
+    counted: bool = True
     task: str
     repeat: int
     block: str
     condition_id: str
     condition: Levels
-    scripted: bool
+    scripted: bool = False
     outcome: Outcome
-    detail: str
+    detail: str = ""
     score: float | None
-    scores: dict[str, float]
+    scores: dict[str, float] = field(default_factory=dict)
     passed: bool | None
-    episodes: int
-    seconds: float
-    cost_usd: float
-    held_usd: float
-    overbilled_calls: int
-    model_calls: int
-    input_tokens: int
-    output_tokens: int
-    replies_cut: int
-    waited_sec: float
-    tool_calls: int
-    eligible_calls: int
-    faults_scheduled: int
-    faults_delivered: int
+    episodes: int = 1
+    seconds: float = 0.0
+    cost_usd: float = 0.0
+    cost_known: bool = True
+    held_usd: float = 0.0
+    overbilled_calls: int = 0
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    replies_cut: int = 0
+    waited_sec: float = 0.0
+    tool_calls: int = 0
+    eligible_calls: int = 0
+    faults_scheduled: int = 0
+    faults_delivered: int = 0
 
 
 class Estimate(Frozen):
-    """`low` and `high` bound a 95% interval, and are null where the data allow none."""
+    """`low` and `high` bound a 95% interval. Where the data allow none they are null, and `method` says why."""
 
     value: float
     low: float | None
     high: float | None
     method: str
     unit: str
+    standard_error: float | None = None
+
+
+class Bounds(Frozen):
+    """The least and the most that a figure could be, whatever the missing trials would have scored."""
+
+    worst: float
+    best: float
 
 
 class Measures(Frozen):
@@ -60,18 +75,31 @@ class Measures(Frozen):
     mean_score: Estimate | None
 
 
+class NamedScore(Frozen):
+    scored: int
+    mean: Estimate
+    mean_across_tasks: Estimate | None
+
+
 class ConditionSummary(Measures):
     condition: Levels
     condition_id: str
     name: str
+    source: int  # its place in `Summary.sources`
     scripted: bool
     planned: int
-    pass_rate_of_all: float | None  # as if every trial with no score had failed
+    missing: int  # planned, and with no score
+    pass_rate_of_all: float | None  # as if every trial that started and has no score had failed
+    pass_rate_bounds: Bounds | None  # given only where trials are missing
     pass_rate_across_tasks: Estimate | None
+    mean_score_across_tasks: Estimate | None
     pass_hat_k: dict[int, float]
+    pass_at_k: dict[int, float]
     mean_scores: dict[str, float]
+    named_scores: dict[str, NamedScore]
     by_task: dict[str, Measures]
     cost_usd: float
+    cost_known: bool  # false where an imported trial has no cost, so that `cost_usd` is only a part
     held_usd: float
     tool_calls: int
     eligible_calls: int
@@ -86,21 +114,41 @@ class ContrastSummary(Frozen):
     baseline_id: str
     condition_id: str
     metric: Literal["pass_rate", "mean_score"]
+    planned: bool  # fixed in the plan before any trial ran; otherwise exploratory
+    paired_by: Literal["block", "task"]
     pairs: int
+    baseline_value: float | None  # over the pairs, like `condition_value`
+    condition_value: float | None
     difference: Estimate | None
     p_value: float | None
+    p_holm: float | None  # corrected among the planned contrasts, or among the exploratory ones
     test: str
+    difference_across_tasks: Estimate | None
+    p_value_across_tasks: float | None
+    difference_bounds: Bounds | None  # of pass rates, and only where trials are missing
+    ratio: Estimate | None  # condition over baseline
+    drop: Estimate | None  # baseline minus condition, given only against the same condition with no faults
+
+
+class SourceSummary(Frozen):
+    kind: SourceKind
+    name: str
+    version: str | None  # of the tool that wrote it
+    plan_hash: str | None
+    trials: int
 
 
 class Summary(Frozen):
     version: Literal[1] = 1
     name: str
-    plan_hash: str
+    plan_hash: str | None  # null unless it is of one run of ours
+    sources: list[SourceSummary]
     scripted: bool
     planned: int
     finished: int
     stopped: str | None
     cost_usd: float
+    cost_known: bool
     held_usd: float
     conditions: list[ConditionSummary]
     contrasts: list[ContrastSummary]

@@ -1,79 +1,130 @@
-"""Put the estimates of a run together."""
+"""Put the estimates together."""
 
 import math
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from functools import lru_cache
 
-from shaketable.analysis import intervals, paired
+from shaketable.analysis import intervals
+from shaketable.analysis.contrasts import contrasts
+from shaketable.analysis.dataset import Arm, Dataset
 from shaketable.analysis.notices import notices
-from shaketable.analysis.results import ConditionSummary, ContrastSummary, Measures, Summary, TrialRow
+from shaketable.analysis.results import (
+    Bounds,
+    ConditionSummary,
+    Measures,
+    NamedScore,
+    SourceSummary,
+    Summary,
+    TrialRow,
+)
 from shaketable.core.outcome import Outcome
-from shaketable.core.plan import Condition, Plan
-from shaketable.record.reading import Record
+
+_SEVERITY = {outcome: place for place, outcome in enumerate(Outcome)}
 
 
-def summarise(record: Record, rows: list[TrialRow]) -> Summary:
-    plan = record.plan
-    by_condition: dict[str, list[TrialRow]] = defaultdict(list)
+def summarise(dataset: Dataset) -> Summary:
+    rows, record = dataset.rows, dataset.record
+    attempts: dict[str, list[TrialRow]] = {arm.id: [] for arm in dataset.arms}
     for row in rows:
-        by_condition[row.condition_id].append(row)
-    conditions = [_condition(plan, condition, by_condition[condition.id]) for condition in plan.conditions]
+        attempts[row.condition_id].append(row)
+    counted = {arm: [row for row in own if row.counted] for arm, own in attempts.items()}
+    conditions = [_condition(arm, attempts[arm.id], counted[arm.id]) for arm in dataset.arms]
+    compared = contrasts(dataset, counted)
+    sources = [
+        SourceSummary(
+            kind=source.kind,
+            name=source.name,
+            version=source.version,
+            plan_hash=source.record.sittings[-1].plan_hash if source.record else None,
+            trials=sum(condition.trials for condition in conditions if condition.source == place),
+        )
+        for place, source in enumerate(dataset.sources)
+    ]
     return Summary(
-        name=plan.name,
-        plan_hash=record.sittings[-1].plan_hash,
+        name=dataset.name,
+        plan_hash=sources[0].plan_hash if record else None,
+        sources=sources,
         scripted=any(condition.scripted for condition in conditions),
-        planned=plan.trial_count,
-        finished=sum(row.outcome.final for row in rows),
-        stopped=record.stopped,
+        planned=sum(condition.planned for condition in conditions),
+        finished=sum(n for c in conditions for outcome, n in c.outcomes.items() if outcome.final),
+        stopped=record.stopped if record else None,
         cost_usd=math.fsum(row.cost_usd for row in rows),
+        cost_known=all(condition.cost_known for condition in conditions),
         held_usd=math.fsum(row.held_usd for row in rows),
         conditions=conditions,
-        contrasts=list(_contrasts(plan, by_condition)),
-        notices=list(notices(record, conditions, rows)),
+        contrasts=compared,
+        notices=list(notices(dataset, conditions, compared)),
     )
 
 
 def _measures(counted: list[TrialRow]) -> Measures:
-    scores = [row.score for row in counted if row.score is not None]
-    passed = sum(bool(row.passed) for row in counted)
-    outcomes = Counter(row.outcome for row in counted)
+    results = tuple((row.outcome, row.score, row.passed) for row in counted)
+    # Among many tasks with few trials each, most have the same results as some other.
+    return (_measures_of if len(results) <= 10 else _measures_of.__wrapped__)(results)
+
+
+@lru_cache(maxsize=4096)
+def _measures_of(results: tuple[tuple[Outcome, float | None, bool | None], ...]) -> Measures:
+    scores = [score for _, score, _ in results if score is not None]
+    passed = sum(bool(passed) for _, _, passed in results)
+    outcomes = Counter(outcome for outcome, _, _ in results)
     return Measures(
-        trials=len(counted),
+        trials=len(results),
         scored=len(scores),
         passed=passed,
-        outcomes={outcome: outcomes[outcome] for outcome in Outcome if outcome in outcomes},
+        outcomes={outcome: outcomes[outcome] for outcome in sorted(outcomes, key=_SEVERITY.__getitem__)},
         pass_rate=intervals.pass_rate(passed, len(scores)),
         mean_score=intervals.mean_score(scores),
     )
 
 
-def _condition(plan: Plan, condition: Condition, attempts: list[TrialRow]) -> ConditionSummary:
-    counted = [row for row in attempts if row.counted]
-    of_task: dict[str, list[TrialRow]] = {task: [] for task in plan.tasks}
-    named: dict[str, list[float]] = defaultdict(list)
+def _named_scores(counted: list[TrialRow]) -> dict[str, NamedScore]:
+    named: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in counted:
+        for name, score in row.scores.items():
+            named[name][row.task].append(score)
+    found = {}
+    for name, by_task in named.items():
+        scores = [score for own in by_task.values() for score in own]
+        if mean := intervals.mean_score(scores):
+            across = intervals.mean_across_tasks(list(by_task.values()))
+            found[name] = NamedScore(scored=len(scores), mean=mean, mean_across_tasks=across)
+    return found
+
+
+def _condition(arm: Arm, attempts: list[TrialRow], counted: list[TrialRow]) -> ConditionSummary:
+    of_task: dict[str, list[TrialRow]] = defaultdict(list, {task: [] for task in arm.tasks})
     for row in counted:
         of_task[row.task].append(row)
-        for name, score in row.scores.items():
-            named[name].append(score)
+    whole, named = _measures(counted), _named_scores(counted)
     by_task = {task: _measures(rows) for task, rows in of_task.items()}
     counts = [(measures.passed, measures.scored) for measures in by_task.values()]
+    scores = [[row.score for row in rows if row.score is not None] for rows in of_task.values()]
+    missing, passed, rate = arm.planned - whole.scored, whole.passed, arm.fault_rate
     eligible = sum(row.eligible_calls for row in counted)
     delivered = sum(row.faults_delivered for row in counted)
-    rate, model = plan.profiles[condition.settings.faults].rate, plan.model_of(condition)
     return ConditionSummary(
-        **dict(_measures(counted)),
-        condition=condition.levels,
-        condition_id=condition.id,
-        name=condition.name,
-        scripted=bool(model and model.scripted),
-        planned=len(plan.tasks) * plan.repeats,
-        pass_rate_of_all=sum(passed for passed, _ in counts) / len(counted) if counted else None,
+        **dict(whole),
+        condition=arm.levels,
+        condition_id=arm.id,
+        name=arm.name,
+        source=arm.source,
+        scripted=arm.scripted,
+        planned=arm.planned,
+        missing=missing,
+        pass_rate_of_all=passed / len(counted) if counted else None,
+        pass_rate_bounds=(
+            Bounds(worst=passed / arm.planned, best=(passed + missing) / arm.planned) if missing else None
+        ),
         pass_rate_across_tasks=intervals.pass_rate_across_tasks(counts),
+        mean_score_across_tasks=intervals.mean_across_tasks(scores),
         pass_hat_k=intervals.pass_hat_k(counts),
-        mean_scores={name: statistics.mean(scores) for name, scores in named.items()},
+        pass_at_k=intervals.pass_at_k(counts),
+        mean_scores={name: score.mean.value for name, score in named.items()},
+        named_scores=named,
         by_task=by_task,
         cost_usd=math.fsum(row.cost_usd for row in attempts),
+        cost_known=all(row.cost_known for row in attempts),
         held_usd=math.fsum(row.held_usd for row in attempts),
         tool_calls=sum(row.tool_calls for row in counted),
         eligible_calls=eligible,
@@ -81,39 +132,3 @@ def _condition(plan: Plan, condition: Condition, attempts: list[TrialRow]) -> Co
         faults_delivered=delivered,
         chance_of_no_faults=(1 - rate) ** eligible if rate and counted and not delivered else None,
     )
-
-
-def _contrasts(plan: Plan, by_condition: dict[str, list[TrialRow]]) -> Iterator[ContrastSummary]:
-    scored = {
-        condition.id: {
-            row.block: (bool(row.passed), row.score)
-            for row in by_condition[condition.id]
-            if row.counted and row.score is not None
-        }
-        for condition in plan.conditions
-    }
-    for contrast in plan.contrasts:
-        before, after = scored[contrast.baseline], scored[contrast.condition]
-        pairs = [(before[block], after[block]) for block in before if block in after]
-        difference, p_value = paired.pass_rate_difference([(a[0], b[0]) for a, b in pairs])
-        on_passes = ContrastSummary(
-            baseline=plan.by_id[contrast.baseline].levels,
-            condition=plan.by_id[contrast.condition].levels,
-            baseline_id=contrast.baseline,
-            condition_id=contrast.condition,
-            metric="pass_rate",
-            pairs=len(pairs),
-            difference=difference,
-            p_value=p_value,
-            test="mcnemar, exact",
-        )
-        yield on_passes
-        if any(score != passed for pair in pairs for passed, score in pair):
-            difference, p_value = paired.mean_score_difference([(a[1], b[1]) for a, b in pairs])
-            changes = {
-                "metric": "mean_score",
-                "difference": difference,
-                "p_value": p_value,
-                "test": "t, paired",
-            }
-            yield on_passes.model_copy(update=changes)
