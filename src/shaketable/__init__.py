@@ -18,8 +18,10 @@ if TYPE_CHECKING:
         write_report,
     )
     from shaketable.core.errors import ShaketableError
+    from shaketable.sources.options import ReadOptions
 
 __all__ = [
+    "ReadOptions",
     "ShaketableError",
     "Summary",
     "analyze_run",

@@ -4,12 +4,13 @@ import asyncio
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from shaketable.analysis.dataset import Dataset
 from shaketable.analysis.files import write_findings, write_results
 from shaketable.analysis.results import Summary
-from shaketable.analysis.rows import trial_rows
 from shaketable.analysis.summary import summarise
 from shaketable.budget.statement import Budget, change_limit, settle_lost, statement, statements
 from shaketable.core.errors import ShaketableError
@@ -25,10 +26,14 @@ from shaketable.run.progress import Progress
 from shaketable.run.reconciling import reconcile_budget
 from shaketable.run.runner import default_jobs, run_plan
 from shaketable.sandbox.diagnosis import Check, diagnose
+from shaketable.sources.opening import open_sources
+from shaketable.sources.options import ReadOptions
+from shaketable.sources.runs import from_record
 from shaketable.studies.catalogue import DEFAULT_STUDY, builtins, find_study, study_findings
 from shaketable.support.threads import run_apart
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 Results = tuple[Summary, list[Findings]]
 MAX_JOBS = 1000
 
@@ -59,18 +64,17 @@ def run_demo(study: str = DEFAULT_STUDY, out: PathLike | None = None) -> Summary
     return run_experiment(find_study(study).experiment, out or demo_out(study))
 
 
-def analyze_run(run: PathLike) -> Summary:
-    """Estimates from a run folder's record. Writes nothing."""
-    record = read_record(Path(run))
-    return summarise(record, trial_rows(record))
+def analyze_run(paths: Paths, options: ReadOptions | None = None) -> Summary:
+    """Estimates from run folders, Harbor jobs, Inspect logs or CSV files. Writes nothing."""
+    return summarise(read(paths, options))
 
 
-def write_report(run: PathLike, out: PathLike | None = None) -> Path:
-    """Write the report into `out` (by default `RUN/report`), and return its first page."""
-    record = read_record(Path(run))
-    rows = trial_rows(record)
-    target = Path(out or record.folder.report)
-    return write_site(record, rows, summarise(record, rows), target, study_findings(record, rows))
+def write_report(paths: Paths, out: PathLike | None = None, options: ReadOptions | None = None) -> Path:
+    """Write the report into `out` (by default `RUN/report` or `./report`), and return its first page."""
+    dataset = read(paths, options)
+    as_run = dataset.record if options in (None, ReadOptions()) else None
+    target = Path(out or (as_run.folder.report if as_run else "report"))
+    return write_site(dataset, summarise(dataset), target, findings_of(dataset))
 
 
 def init_study(study: str, folder: PathLike | None = None) -> Path:
@@ -112,10 +116,18 @@ def load(file: PathLike) -> Experiment:
     return load_experiment(path / "experiment.toml" if path.is_dir() else path, builtins())
 
 
-def results_of(run: PathLike) -> Results:
-    record = read_record(Path(run))
-    rows = trial_rows(record)
-    return summarise(record, rows), study_findings(record, rows)
+def read(paths: Paths, options: ReadOptions | None = None) -> Dataset:
+    every = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return open_sources([Path(path) for path in every], options or ReadOptions())
+
+
+def findings_of(dataset: Dataset) -> list[Findings]:
+    return study_findings(dataset.record, dataset.rows) if dataset.record else []
+
+
+def results_of(paths: Paths, options: ReadOptions | None = None) -> Results:
+    dataset = read(paths, options)
+    return summarise(dataset), findings_of(dataset)
 
 
 def default_out(experiment: Experiment) -> Path:
@@ -143,11 +155,10 @@ async def carry_out(
 
 
 def _derive(folder: RunFolder) -> Results:
-    record = read_record(folder.path)
-    rows = trial_rows(record)
-    summary = summarise(record, rows)
-    write_results(folder, rows, summary)
-    findings = study_findings(record, rows)
+    dataset = from_record(read_record(folder.path))
+    summary = summarise(dataset)
+    write_results(folder, dataset.rows, summary)
+    findings = findings_of(dataset)
     write_findings(folder, findings)
-    write_site(record, rows, summary, folder.report, findings)
+    write_site(dataset, summary, folder.report, findings)
     return summary, findings

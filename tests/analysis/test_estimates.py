@@ -1,4 +1,6 @@
 import itertools
+import math
+import random
 import statistics
 
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from shaketable.analysis import intervals, paired
+from shaketable.analysis import intervals, paired, permutation
 
 
 @given(st.integers(1, 500).flatmap(lambda n: st.tuples(st.integers(0, n), st.just(n))))
@@ -19,7 +21,7 @@ def test_wilson_agrees_with_scipy(counts):
 def test_no_data_gives_no_estimate():
     assert intervals.pass_rate(0, 0) is intervals.mean_score([]) is None
     assert intervals.pass_hat_k([(0, 0)]) == {}
-    assert paired.pass_rate_difference([]) == paired.mean_score_difference([]) == (None, None)
+    assert paired.by_block([]).difference is paired.by_task([]).p_value is None
 
 
 def test_pass_hat_k_is_the_share_of_subsets_that_all_pass():
@@ -31,12 +33,28 @@ def test_pass_hat_k_is_the_share_of_subsets_that_all_pass():
     assert intervals.pass_hat_k([(3, 5), (3, 4), (0, 0)]) == pytest.approx(by_counting)
 
 
-def test_a_mean_has_students_interval_unless_the_scores_are_equal():
-    scores = [0.2, 0.9, 0.4, 0.75]
+def test_pass_at_k_is_the_share_of_subsets_with_a_pass():
+    tasks = [[1, 1, 0, 0, 0], [0, 0, 0, 1]]
+    by_counting = {
+        k: statistics.mean(statistics.mean(map(any, itertools.combinations(task, k))) for task in tasks)
+        for k in (1, 2, 3, 4)
+    }
+    assert intervals.pass_at_k([(2, 5), (1, 4)]) == pytest.approx(by_counting)
+
+
+@pytest.mark.parametrize("scores", [[2, 9, 4, 7.5], [0.2, 0.9, 0.4, 0.75, 0.1, 0.6] * 20])
+def test_a_mean_has_students_interval(scores):
     ours = intervals.mean_score(scores)
     assert (ours.low, ours.high) == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval())
-    assert intervals.mean_score([0.5, 0.5]).low is None
+    assert ours.standard_error == pytest.approx(stats.sem(scores))
+
+
+def test_equal_scores_are_not_taken_for_certainty():
+    close = intervals.mean_score([0.5] * 10)
+    assert close.high - close.low == pytest.approx(intervals.pass_rate(0, 10).high)
     assert intervals.mean_score([1, 1]) == intervals.pass_rate(2, 2)
+    assert intervals.mean_score([5, 5]).method == "no interval: the values are equal"
+    assert intervals.mean_score([0.5]).method == "no interval: one trial is too few"
 
 
 def test_repeats_cannot_narrow_the_estimate_for_other_tasks():
@@ -47,38 +65,104 @@ def test_repeats_cannot_narrow_the_estimate_for_other_tasks():
 
 
 def pairs(both, gained, lost, neither):
-    return (
-        [(True, True)] * both + [(False, True)] * gained + [(True, False)] * lost + [(False, False)] * neither
-    )
+    return [(1, 1)] * both + [(0, 1)] * gained + [(1, 0)] * lost + [(0, 0)] * neither
 
 
 @pytest.mark.parametrize(
     ("cells", "low", "high"), [((36, 12, 2, 0), 0.0569, 0.3404), ((20, 12, 2, 16), 0.0562, 0.3292)]
 )
 def test_the_paired_interval_matches_newcombes_examples(cells, low, high):
-    difference, p_value = paired.pass_rate_difference(pairs(*cells))
+    found = paired.by_block(pairs(*cells))
+    difference = found.difference
     assert (difference.value, difference.low, difference.high) == pytest.approx((0.2, low, high), abs=1e-4)
-    assert p_value == pytest.approx(stats.binomtest(2, 14).pvalue)
+    assert found.p_value == pytest.approx(stats.binomtest(2, 14).pvalue)
 
 
-@given(st.tuples(*[st.integers(0, 15)] * 4).filter(any))
-def test_swapping_the_conditions_mirrors_the_difference(cells):
-    forward, p = paired.pass_rate_difference(pairs(*cells))
-    backward, q = paired.pass_rate_difference([pair[::-1] for pair in pairs(*cells)])
-    assert (forward.low, forward.high, p) == pytest.approx((-backward.high, -backward.low, q))
-    assert -1 <= forward.low <= forward.value <= forward.high <= 1
-    assert forward.low < forward.high
+SHARES = st.sampled_from([0, 0.1, 0.25, 1 / 3, 0.5, 0.731, 1])
+PAIRS = st.lists(st.tuples(SHARES, SHARES), min_size=6, max_size=30)
+PASSES = st.tuples(*[st.integers(0, 15)] * 4).filter(any).map(lambda cells: pairs(*cells))
 
 
-def test_paired_scores_agree_with_scipy():
-    before, after = [0.1, 0.5, 0.4, 0.9], [0.3, 0.6, 0.35, 1.0]
-    difference, p_value = paired.mean_score_difference(list(zip(before, after, strict=True)))
-    theirs = stats.ttest_rel(after, before)
-    assert (difference.low, difference.high, p_value) == pytest.approx(
-        (*theirs.confidence_interval(), theirs.pvalue)
-    )
+@given(PAIRS | PASSES)
+def test_swapping_the_conditions_mirrors_the_difference(both):
+    forward, backward = paired.by_block(both), paired.by_block([pair[::-1] for pair in both])
+    one, other = forward.difference, backward.difference
+    assert (one.low, one.high, forward.p_value) == pytest.approx((-other.high, -other.low, backward.p_value))
+    assert -1 <= one.low <= one.value <= one.high <= 1
+    assert one.low < one.high
 
 
-def test_rounding_error_is_not_taken_for_certainty():
-    difference, p_value = paired.mean_score_difference([(0.1, 0.2), (0.2, 0.3), (0.7, 0.8)])
-    assert (difference.value, difference.low, p_value) == (0.1, None, None)
+def assert_agreement(found):
+    for estimate, nothing in ((found.difference, 0), (found.ratio, 1)):
+        if estimate and estimate.low is not None:
+            assert estimate.low <= estimate.value <= estimate.high
+            assert (estimate.low <= nothing <= estimate.high) == (found.p_value >= 0.05), found
+
+
+def test_on_every_small_table_the_intervals_agree_with_the_exact_test():
+    for cells in itertools.product((0, 1, 9), range(12), range(5), (0, 7)):
+        assert_agreement(paired.by_block(pairs(*cells)))
+
+
+@given(st.lists(st.tuples(*[st.lists(SHARES, min_size=1, max_size=3)] * 2), min_size=1, max_size=12), PAIRS)
+def test_intervals_of_means_agree_with_the_permutation_test(tasks, both):
+    assert_agreement(paired.by_task(tasks))
+    assert_agreement(paired.by_block(both))
+    assert_agreement(paired.by_block([sorted(pair) for pair in both]))
+
+
+def test_paired_scores_have_students_interval():
+    before, after = [0.1, 0.5, 0.4, 0.9] * 30, [0.3, 0.9, 0.15, 1.0] * 30
+    ours = paired.by_block(list(zip(before, after, strict=True))).difference
+    assert (ours.low, ours.high) == pytest.approx(stats.ttest_rel(after, before).confidence_interval())
+
+
+def test_a_ratio_from_many_pairs_has_the_width_that_the_delta_method_gives():
+    ratio = paired.by_block(pairs(5000, 500, 3000, 1500)).ratio
+    margin = 1.96 * ((500 + 3000) / (5500 * 8000)) ** 0.5
+    expected = [5500 / 8000 * math.exp(shift) for shift in (0, -margin, margin)]
+    assert [ratio.value, ratio.low, ratio.high] == pytest.approx(expected, abs=2e-4)
+    assert paired.by_block(pairs(0, 5, 0, 5)).ratio is None
+
+
+def test_too_few_pairs_give_no_interval_and_say_so():
+    found = paired.by_task([([1, 1], [0, 0])] * 5)
+    assert (found.difference.value, found.difference.low, found.p_value) == (-1, None, 0.0625)
+    assert found.difference.method == "no interval: under 6 pairs are too few"
+
+
+def test_rounding_error_is_not_a_change():
+    found = paired.by_block([(0.1 + 0.2, 0.3)] * 20)
+    assert (found.difference.value, found.p_value) == (0, 1)
+
+
+@given(st.lists(st.integers(-10, 10), min_size=2, max_size=9), st.sampled_from([3, 10, math.pi]))
+def test_sign_flips_give_the_exact_p_value(steps, divisor):
+    sums = [sum(flipped) for flipped in itertools.product(*((n, -n) for n in steps))]
+    exact = statistics.mean(abs(total) >= abs(sum(steps)) for total in sums)
+    assert permutation.sign_flip_test([n / divisor for n in steps]) == pytest.approx(exact)
+
+
+def test_sign_flips_of_any_numbers_agree_with_scipy_and_with_their_limit():
+    draws = random.Random(1)
+    few, many = ([draws.gauss(mean, 1) for _ in range(count)] for mean, count in ((0.7, 11), (0.06, 1000)))
+    theirs = stats.permutation_test([few], statistics.fmean, permutation_type="samples")
+    assert permutation.sign_flip_test(few) == pytest.approx(theirs.pvalue, abs=0.002)
+    limit = permutation.sign_flip_test([*many, 1e-9])
+    assert permutation.sign_flip_test(many) == pytest.approx(limit, abs=0.002)
+
+
+def test_shuffling_one_task_is_fishers_test():
+    theirs = 2 * stats.fisher_exact([[1, 5], [9, 3]], alternative="less").pvalue
+    ours = permutation.shuffle_test([([1] + [0] * 5, [1] * 9 + [0] * 3)])
+    assert ours == pytest.approx(theirs, abs=0.015)
+
+
+def test_one_repeat_against_ten_is_not_taken_for_an_effect():
+    tasks = [([1], [1] * 9 + [0])] * 10
+    assert permutation.sign_flip_test([-0.1] * 10) < 0.01
+    assert paired.by_task(tasks).p_value > 0.5
+
+
+def test_holms_correction():
+    assert permutation.holm([0.01, 0.04, 0.03, 0.005, 0.6]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])

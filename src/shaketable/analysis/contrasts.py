@@ -89,7 +89,9 @@ def _values(rows: list[TrialRow], metric: Metric) -> list[float]:
 
 def _bounds(before: _Side, after: _Side) -> Bounds | None:
     tasks = [task for task in before.expected if task in after.expected]
-    if all(len(side.scored.get(task, ())) == side.expected[task] for task in tasks for side in (before, after)):
+    if all(
+        len(side.scored.get(task, ())) == side.expected[task] for task in tasks for side in (before, after)
+    ):
         return None
     ends = [(before.extremes(task), after.extremes(task)) for task in tasks]
     return Bounds(

@@ -76,7 +76,8 @@ def _missing_data(counted: list[TrialRow]) -> Iterator[str]:
     if unchosen := [row for row in counted if row.outcome.graded and row.score is None]:
         yield (
             f"{len(unchosen):,} of {len(counted):,} trials have several rewards "
-            f"({', '.join(unchosen[0].scores):.200}) and so no one score. Name it with primary_score, or --score."
+            f"({', '.join(unchosen[0].scores):.200}) and so no one score. "
+            "Name it with primary_score, or with --score."
         )
 
 

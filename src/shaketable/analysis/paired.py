@@ -36,7 +36,9 @@ def by_block(pairs: Sequence[Pair]) -> Compared:
         p_value = sign_test(changes.count(1), changes.count(-1))
         difference, correlation = _newcombe(pairs, changes)
         ratio = _ratio(mean(before), mean(after), margins, correlation, "block", p_value)
-        return Compared("mcnemar, exact", p_value, mean(before), mean(after), _agree(difference, p_value), ratio)
+        return Compared(
+            "mcnemar, exact", p_value, mean(before), mean(after), _agree(difference, p_value), ratio
+        )
     return _of_means(before, after, margins, "block", "permutation", sign_flip_test(changes))
 
 
@@ -113,7 +115,9 @@ def _of_means(
         return Compared(test, p_value, mean(before), mean(after), difference, ratio)
     margin, limit = max(intervals.t_quantile(count - 1) * error, unseen), 1 if shares else math.inf
     low, high = max(-limit, value - margin), min(limit, value + margin)
-    difference = Estimate(value=value, low=low, high=high, method="t, paired", unit=unit, standard_error=error)
+    difference = Estimate(
+        value=value, low=low, high=high, method="t, paired", unit=unit, standard_error=error
+    )
     ratio = None
     if _divisible(before, after):
         ratio = _ratio(mean(before), mean(after), margins, _correlation(before, after), unit, p_value)

@@ -7,7 +7,6 @@ from shaketable.core.base import Frozen
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Levels
 
-
 SourceKind = Literal["run", "harbor", "inspect", "csv"]
 
 
@@ -49,7 +48,7 @@ class TrialRow:
 
 
 class Estimate(Frozen):
-    """`low` and `high` bound a 95% interval. Where the data allow none they are null, and `method` says why."""
+    """`low` and `high` bound a 95% interval. Where they are null, `method` says why."""
 
     value: float
     low: float | None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shaketable.analysis.results import Summary
-from shaketable.cli.tables import show_summary
+from shaketable.cli.summary import show_summary
 from shaketable.cli.terminal import console, say, show_table
 from shaketable.core.findings import Findings, Table
 

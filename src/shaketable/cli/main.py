@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from shaketable.cli import reading
 from shaketable.cli.status import BAD_INPUT, CHECK_FAILED, STOPPED
 from shaketable.core.errors import CheckFailed, ShaketableError
 
@@ -107,27 +108,8 @@ def run(
     run_and_show(experiment, out or api.default_out(experiment), jobs, yes=yes)
 
 
-@app.command()
-def analyze(path: Run, as_json: AsJson = False) -> None:
-    """Show the estimates of a run."""
-    from shaketable import api
-    from shaketable.cli.findings import show_results
-
-    if as_json:
-        print(api.analyze_run(path).model_dump_json(indent=2))
-    else:
-        show_results(*api.results_of(path))
-
-
-@app.command()
-def report(
-    path: Run,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default PATH/report.")] = None,
-) -> None:
-    """Write the offline report of a run."""
-    from shaketable import api
-
-    print(f"Report: {api.write_report(path, out)}")
+app.command()(reading.analyze)
+app.command()(reading.report)
 
 
 @app.command()

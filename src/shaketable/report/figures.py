@@ -2,7 +2,7 @@
 
 import re
 
-from shaketable.analysis.results import ContrastSummary, Estimate, Measures, Summary
+from shaketable.analysis.results import Bounds, ContrastSummary, Estimate, Measures, Summary
 from shaketable.core.budget import dollars
 
 NO_DATA = "-"
@@ -27,7 +27,8 @@ def percent(share: float | None) -> str:
 def rate(estimate: Estimate | None) -> str:
     if estimate is None:
         return NO_DATA
-    return f"{percent(estimate.value)} ({percent(estimate.low)[:-1]}-{percent(estimate.high)[:-1]})"
+    low, high = percent(estimate.low)[:-1], percent(estimate.high)[:-1]
+    return f"{percent(estimate.value)} ({low}{'-' if high.isdigit() else ' to '}{high})"
 
 
 def number(estimate: Estimate | None, style: str = ".3g", scale: int = 1) -> str:
@@ -45,6 +46,14 @@ def difference(contrast: ContrastSummary) -> str:
     return number(contrast.difference, "+.3g")
 
 
+def bounds(extremes: Bounds | None, *, signed: bool = False) -> str:
+    if extremes is None:
+        return NO_DATA
+    if signed:
+        return f"{extremes.worst * 100:+.0f} to {extremes.best * 100:+.0f}"
+    return f"{percent(extremes.worst)} to {percent(extremes.best)}"
+
+
 def metric(contrast: ContrastSummary) -> str:
     return "pass rate, points" if contrast.metric == "pass_rate" else "mean score"
 
@@ -53,7 +62,9 @@ def p_value(p: float | None) -> str:
     return NO_DATA if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def spend(cost_usd: float, held_usd: float) -> str:
+def spend(cost_usd: float, held_usd: float, known: bool = True) -> str:
+    if not known:
+        return f"at least {dollars(cost_usd)}" if cost_usd else "cost unknown"
     return dollars(cost_usd) + (f" + up to {dollars(held_usd)}" if held_usd else "")
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from shaketable.analysis.dataset import Dataset
 from shaketable.analysis.results import Summary, TrialRow
 from shaketable.core.errors import ShaketableError
 from shaketable.core.findings import Findings, TrialLink
 from shaketable.core.hashing import digest
-from shaketable.record.reading import Record
 from shaketable.report import figures
 from shaketable.report.chart import MOST_CONDITIONS, pass_rate_chart
 from shaketable.report.findings import TEMPLATE_TESTS, write_charts
@@ -23,16 +23,24 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _OUR_MARK = b'name="generator" content="Shaketable"'
 
 
-def write_site(
-    record: Record, rows: list[TrialRow], summary: Summary, out: Path, findings: Sequence[Findings] = ()
-) -> Path:
+def write_site(dataset: Dataset, summary: Summary, out: Path, findings: Sequence[Findings] = ()) -> Path:
     index = out / "index.html"
     if index.exists() and _OUR_MARK not in index.read_bytes():
         raise ShaketableError(f"{index}: is not a report of ours. Choose another --out.")
     pages = _templates()
     pages.globals.update(
-        summary=summary, record=record, by_id={c.condition_id: c for c in summary.conditions}
+        summary=summary,
+        dataset=dataset,
+        record=dataset.record,
+        by_id={c.condition_id: c for c in summary.conditions},
     )
+
+    def attempt_page(row: TrialRow | TrialLink) -> str:
+        # Two sources may each have a trial of one name.
+        source = dataset.by_id[row.condition_id].source if isinstance(row, TrialRow) else 0
+        return f"trials/{f'{source + 1}-' if source else ''}{digest(row.trial)[:16]}-{row.attempt}.html"
+
+    pages.globals.update(attempt_page=attempt_page)
 
     def write(file: str, template: str, **values: object) -> None:
         write_derived(
@@ -44,18 +52,14 @@ def write_site(
     chart_files = write_charts(findings, out)
     write("index.html", "index.html", charted=MOST_CONDITIONS, findings=findings, chart_files=chart_files)
     by_condition = defaultdict(list)
-    for row in rows:
+    for row in dataset.rows:
         by_condition[row.condition_id].append(row)
-        entries = arrange(record.transcript(row.trial, row.attempt))
-        write(_attempt_page(row), "attempt.html", row=row, entries=entries)
+        entries = arrange(dataset.transcript(row))
+        write(attempt_page(row), "attempt.html", row=row, entries=entries)
     for condition in summary.conditions:
         own = by_condition[condition.condition_id]
         write(_condition_page(condition.condition_id), "condition.html", condition=condition, rows=own)
     return index
-
-
-def _attempt_page(row: TrialRow | TrialLink) -> str:
-    return f"trials/{digest(row.trial)[:16]}-{row.attempt}.html"
 
 
 def _condition_page(condition_id: str) -> str:
@@ -72,7 +76,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    pages.globals.update(figures=figures, attempt_page=_attempt_page, condition_page=_condition_page)
+    pages.globals.update(figures=figures, condition_page=_condition_page)
     pages.tests.update(TEMPLATE_TESTS)
     pages.filters["pretty"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False)
     return pages

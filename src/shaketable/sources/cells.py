@@ -32,5 +32,7 @@ def read_number(cell: str, delimiter: str) -> float | None:
         raise ValueError("is not a number, true or false. Leave the cell empty where there is no value")
     # Where semicolons part the cells, the decimal mark is a comma.
     if (found := _PERHAPS_THOUSANDS.fullmatch(digits)) and (found[1] == ".") == (delimiter == ";"):
-        raise ValueError("could be a decimal or thousands. Save it with no separator of thousands, or 4 decimals")
+        raise ValueError(
+            "could be a decimal or thousands. Save it with no separator of thousands, or 4 decimals"
+        )
     return value if digits == text else value / 100

@@ -43,17 +43,25 @@ class Lock(Foreign):
 
 def _parsed(file: Path, shape: type[Parsed]) -> Parsed | None:
     with suppress(ValidationError):
-        return shape.model_validate_json(file.read_bytes().removeprefix(b"\xef\xbb\xbf")) if file.is_file() else None
+        return (
+            shape.model_validate_json(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+            if file.is_file()
+            else None
+        )
     return None
 
 
 def _is_trial(folder: Path) -> bool:
     config = _parsed(folder / "config.json", Config)
-    return bool(config and "task" in config.model_fields_set or _parsed(folder / "result.json", Result))
+    return bool((config and "task" in config.model_fields_set) or _parsed(folder / "result.json", Result))
 
 
 def is_job(folder: Path) -> bool:
-    return bool(_parsed(folder / "result.json", Job)) or _is_trial(folder) or any(map(_is_trial, folder.iterdir()))
+    return (
+        bool(_parsed(folder / "result.json", Job))
+        or _is_trial(folder)
+        or any(map(_is_trial, folder.iterdir()))
+    )
 
 
 def read_job(folder: Path, options: ReadOptions) -> Dataset:
@@ -89,7 +97,9 @@ def read_job(folder: Path, options: ReadOptions) -> Dataset:
     if job:
         dataset.notices.extend(_disagreements(job, dataset, score))
     elif not _is_trial(folder):
-        dataset.notices.append("The job's result.json is absent or damaged, so more trials may have been planned.")
+        dataset.notices.append(
+            "The job's result.json is absent or damaged, so more trials may have been planned."
+        )
     return dataset
 
 
@@ -161,7 +171,7 @@ def _disagreements(job: Job, dataset: Dataset, score: str | None) -> Iterator[st
     if job.n_total_trials != len(dataset.rows):
         yield f"The job's summary counts {job.n_total_trials:,} trials, and {len(dataset.rows):,} were found."
     if job.stats.n_retries:
-        yield f"Harbor retried {job.stats.n_retries:,} trials, and kept neither those attempts nor their cost."
+        yield f"Harbor retried {job.stats.n_retries:,} trials, and dropped those attempts and their cost."
     scores = defaultdict(list)
     for row in dataset.rows:
         if row.score is not None:

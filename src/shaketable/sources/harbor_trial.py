@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
+from pydantic import Field
+
 from shaketable.core.base import Json
 from shaketable.core.events import AttemptEvent, Graded
 from shaketable.core.hashing import canonical
@@ -38,7 +40,7 @@ class AgentConfig(Foreign):
     name: str | None = None
     import_path: str | None = None
     model_name: str | None = None
-    kwargs: Json | None = None
+    options: Json | None = Field(None, alias="kwargs")
 
 
 class Config(Foreign):
@@ -125,7 +127,7 @@ def unfinished(folder: Path, config: Config, outcome: Outcome, detail: str) -> T
     task = config.task.name or PurePosixPath(config.task.path or "").name or folder.name.rsplit("__", 1)[0]
     factors = _factors(config.agent, AgentInfo()) if config != Config() else ()
     found = Found(trial=folder.name, task=task, factors=factors, outcome=outcome, detail=detail)
-    return Trial(found, folder, canonical(config.agent.kwargs or {}), [folder])
+    return Trial(found, folder, canonical(config.agent.options or {}), [folder])
 
 
 def finished(folder: Path | None, result: Result, name: str) -> Trial:
@@ -147,9 +149,11 @@ def finished(folder: Path | None, result: Result, name: str) -> Trial:
     if result.started_at and result.finished_at:
         found.seconds = max(0, atif.seconds(result.finished_at) - atif.seconds(result.started_at))
     parts = [folder / "steps" / step.step_name for step in steps] or [folder] if folder else []
-    trial = Trial(found, folder, canonical(agent.kwargs or {}), parts, result.id, result.task_checksum)
+    trial = Trial(found, folder, canonical(agent.options or {}), parts, result.id, result.task_checksum)
     # A multi-step trial that has a total has it in addition to its steps'.
-    reports = [result.agent_result] if result.agent_result else [s.agent_result for s in steps if s.agent_result]
+    reports = (
+        [result.agent_result] if result.agent_result else [s.agent_result for s in steps if s.agent_result]
+    )
     reached = _count_usage(trial, reports)
     if ours := next((report.metadata.shaketable for report in reports if report.metadata), None):
         found.factors, found.repeat = (("condition", ours.condition),), ours.repeat
@@ -163,7 +167,9 @@ def finished(folder: Path | None, result: Result, name: str) -> Trial:
             found.outcome, found.detail = Outcome.INFRASTRUCTURE_ERROR, "the agent never reached its model"
             trial.oddities.append("Rewards given to an agent that never reached its model are left out")
         elif reached is None and errors:
-            trial.oddities.append("Trials that ended in an error with no record of any model call are counted")
+            trial.oddities.append(
+                "Trials that ended in an error with no record of any model call are counted"
+            )
     return trial
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 from pydantic import JsonValue, ValidationError
 
@@ -173,13 +174,12 @@ def _archive(file: Path) -> zipfile.ZipFile:
         return archive
     archive.close()
     try:
-        archive = import_module("backports.zstd.zipfile").ZipFile(file)
+        return cast(zipfile.ZipFile, import_module("backports.zstd.zipfile").ZipFile(file))
     except ImportError:
         raise ShaketableError(
             f"{file}: is compressed with Zstandard, which Python reads only from 3.14. Either"
             " `pip install backports.zstd`, or `inspect log convert --to json --output-dir DIR` the log."
         ) from None
-    return archive
 
 
 def _not_a_log(file: Path, error: Exception) -> ShaketableError:
@@ -208,7 +208,10 @@ def _found(spec: Spec, sample: Sample, unreadable: list[str]) -> Found:
         model_calls=len(replies),
         tool_calls=sum(len(reply.tool_calls or ()) for reply in replies),
         input_tokens=int(
-            sum(u.input_tokens + (u.input_tokens_cache_read or 0) + (u.input_tokens_cache_write or 0) for u in usages)
+            sum(
+                u.input_tokens + (u.input_tokens_cache_read or 0) + (u.input_tokens_cache_write or 0)
+                for u in usages
+            )
         ),
         output_tokens=int(sum(usage.output_tokens for usage in usages)),
     )
@@ -228,7 +231,10 @@ def _found(spec: Spec, sample: Sample, unreadable: list[str]) -> Found:
     elif sample.invalidation:
         found.outcome, found.detail = Outcome.INFRASTRUCTURE_ERROR, "the sample was marked invalid"
     elif sample.limit:
-        found.outcome, found.detail = _LIMITS.get(sample.limit.type, Outcome.LIMIT), f"{sample.limit.type} limit"
+        found.outcome, found.detail = (
+            _LIMITS.get(sample.limit.type, Outcome.LIMIT),
+            f"{sample.limit.type} limit",
+        )
     return found
 
 
@@ -261,6 +267,8 @@ def _events(messages: list[Message]) -> Iterator[AttemptEvent]:
             for call in message.tool_calls or ():
                 yield timeline.called(0, call.id, call.function, call.arguments)
         elif message.role == "tool":
-            yield timeline.returned(0, str(message.tool_call_id), message.error.message if message.error else text)
+            yield timeline.returned(
+                0, str(message.tool_call_id), message.error.message if message.error else text
+            )
         else:
             yield timeline.told(0, 1, text)

@@ -17,9 +17,29 @@ from shaketable.sources.imported import Factors, Found, assemble, some
 from shaketable.sources.options import ReadOptions
 
 # In order of preference.
-TASK = ("task", "task_id", "task_name", "instance_id", "sample_id", "problem_id", "question_id", "item_id")
-TASK += ("instance", "sample", "problem", "question", "item", "id")
-SCORE = ("score", "reward", "passed", "pass", "success", "resolved", "correct", "is_correct", "accuracy", "result")
+_TASK_IDS = (
+    "task",
+    "task_id",
+    "task_name",
+    "instance_id",
+    "sample_id",
+    "problem_id",
+    "question_id",
+    "item_id",
+)
+TASK = (*_TASK_IDS, "instance", "sample", "problem", "question", "item", "id")
+SCORE = (
+    "score",
+    "reward",
+    "passed",
+    "pass",
+    "success",
+    "resolved",
+    "correct",
+    "is_correct",
+    "accuracy",
+    "result",
+)
 REPEAT = ("repeat", "epoch", "trial", "attempt", "rep", "replicate", "run", "seed", "trial_id", "run_id")
 CONDITION = ("condition", "arm", "variant", "treatment")
 FACTORS = ("agent", "agent_name", "model", "model_name", "system", "faults")
@@ -55,7 +75,9 @@ def read_table(file: Path, options: ReadOptions) -> Dataset:
     roles["repeat"] = [] if columns.repeat is None else [columns.repeat]
     read = (f"{role} from {some([columns.names[n] for n in own])}" for role, own in roles.items() if own)
     notices = [f"Columns: {'; '.join(read)}."]
-    if erred := [trial.trial for trial in trials if trial.detail and trial.scores and "error" in columns.extras]:
+    if erred := [
+        trial.trial for trial in trials if trial.detail and trial.scores and "error" in columns.extras
+    ]:
         notices.append(f"Rows with both an error and a score are counted: {some(erred)}.")
     score = columns.names[columns.score].removeprefix("scores.")
     return assemble(Source("csv", file.stem, file), trials, score, options, notices)
@@ -114,7 +136,9 @@ def _find_header(file: Path, text: str, options: ReadOptions) -> tuple[str, int,
 def _columns(file: Path, header: list[str], options: ReadOptions) -> Columns:
     def named(name: str) -> int:
         if (place := _place(header, [name])) is None:
-            raise ShaketableError(f"{file}: has no column '{name}'. Its columns are: {', '.join(header):.300}.")
+            raise ShaketableError(
+                f"{file}: has no column '{name}'. Its columns are: {', '.join(header):.300}."
+            )
         return place
 
     task, score = (_place(header, wanted) or 0 for wanted in _wanted(options))
@@ -140,7 +164,9 @@ def _columns(file: Path, header: list[str], options: ReadOptions) -> Columns:
     return Columns(header, task, score, repeat, factors, scores, present)
 
 
-def _trials(file: Path, rows: Iterator[tuple[int, list[str]]], columns: Columns, delimiter: str) -> Iterator[Found]:
+def _trials(
+    file: Path, rows: Iterator[tuple[int, list[str]]], columns: Columns, delimiter: str
+) -> Iterator[Found]:
     names, extras = columns.names, columns.extras
     score_name = names[columns.score].removeprefix("scores.")
     needed = 1 + max(columns.task, columns.score, columns.repeat or 0, *columns.factors)
@@ -161,7 +187,9 @@ def _trials(file: Path, rows: Iterator[tuple[int, list[str]]], columns: Columns,
 
     for line, cells in rows:
         if len(cells) < needed or "".join(cells[len(names) :]).strip():
-            raise wrong(line, f"has {len(cells)} cells and the header has {len(names)}. It starts '{cells[0]:.60}'")
+            raise wrong(
+                line, f"has {len(cells)} cells and the header has {len(names)}. It starts '{cells[0]:.60}'"
+            )
         cells += [""] * (len(names) - len(cells))
         task = read_label(cells[columns.task])
         if task == names[columns.task] and cells[columns.score].strip() == names[columns.score]:
@@ -171,7 +199,11 @@ def _trials(file: Path, rows: Iterator[tuple[int, list[str]]], columns: Columns,
         if not repeat and any(_TOTALS.fullmatch(cell.strip()) for cell in (task, cells[0])):
             raise wrong(line, "looks like a total, and not a trial. Remove the row, or give it a repeat")
         if not task or repeat == "" or (factors and not any(level for _, level in factors)):
-            empty = next(n for n in (columns.task, columns.repeat, *columns.factors) if n is not None and not cells[n].strip())
+            empty = next(
+                n
+                for n in (columns.task, columns.repeat, *columns.factors)
+                if n is not None and not cells[n].strip()
+            )
             raise wrong(line, f"has nothing under {names[empty]}. Fill it in, or remove the row")
         if value(line, cells, extras.get("counted")) == 0:
             continue

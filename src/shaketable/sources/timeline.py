@@ -8,6 +8,9 @@ from shaketable.core.sandbox import Limits
 Content = str | list[Json] | None
 
 
+_UNKNOWN_LIMITS = Limits(memory_mb=0, disk_mb=0, processes=0)
+
+
 def text_of(content: Content) -> str:
     if isinstance(content, list):
         return "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in content)
@@ -16,13 +19,28 @@ def text_of(content: Content) -> str:
 
 def told(at: float, episode: int, text: str) -> events.EpisodeStarted:
     return events.EpisodeStarted(
-        at=at, episode=episode, instruction=text, image="", limits=Limits(), network=False, timeout_sec=0
+        at=at,
+        episode=episode,
+        instruction=text,
+        image="",
+        limits=_UNKNOWN_LIMITS,
+        network=False,
+        timeout_sec=0,
     )
 
 
 def answered(at: float, text: str, model: str | None) -> events.ModelAnswered:
     return events.ModelAnswered(
-        at=at, agent=0, items=[], text=text, stop="end", usage=None, model=model, provider=None, envelope={}, seconds=0
+        at=at,
+        agent=0,
+        items=[],
+        text=text,
+        stop="end",
+        usage=None,
+        model=model,
+        provider=None,
+        envelope={},
+        seconds=0,
     )
 
 

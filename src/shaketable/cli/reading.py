@@ -1,0 +1,82 @@
+"""The commands that read results, ours or another tool's."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from shaketable.sources.options import ReadOptions
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(metavar="PATH...", help="Run folders, Harbor jobs, Inspect logs or CSV files."),
+]
+Score = Annotated[
+    str | None,
+    typer.Option("--score", "--score-column", metavar="NAME", help="The column, reward or scorer to use."),
+]
+Threshold = Annotated[float | None, typer.Option(metavar="SCORE", help="The least score that passes.")]
+Baseline = Annotated[str | None, typer.Option(metavar="NAME", help="The condition to compare others with.")]
+Column = Annotated[str | None, typer.Option(metavar="NAME", help="Of a CSV file.")]
+Columns = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Of a CSV file. May be repeated.")]
+
+
+def _options(
+    score: str | None,
+    threshold: float | None,
+    baseline: str | None,
+    task: str | None,
+    conditions: list[str] | None,
+    repeat: str | None,
+) -> "ReadOptions":
+    from shaketable.sources.options import ReadOptions
+
+    return ReadOptions(
+        score=score,
+        pass_threshold=threshold,
+        baseline=baseline,
+        task_column=task,
+        condition_columns=tuple(conditions or ()),
+        repeat_column=repeat,
+    )
+
+
+def analyze(
+    paths: Paths,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")] = False,
+    score: Score = None,
+    pass_threshold: Threshold = None,
+    baseline: Baseline = None,
+    task_column: Column = None,
+    condition_column: Columns = None,
+    repeat_column: Column = None,
+) -> None:
+    """Show the estimates from one or more sets of results."""
+    from shaketable import api
+    from shaketable.cli.findings import show_results
+
+    options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
+    if as_json:
+        print(api.analyze_run(paths, options).model_dump_json(indent=2))
+    else:
+        show_results(*api.results_of(paths, options))
+
+
+def report(
+    paths: Paths,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default a run's own report, or else ./report.")
+    ] = None,
+    score: Score = None,
+    pass_threshold: Threshold = None,
+    baseline: Baseline = None,
+    task_column: Column = None,
+    condition_column: Columns = None,
+    repeat_column: Column = None,
+) -> None:
+    """Write the offline report of one or more sets of results."""
+    from shaketable import api
+
+    options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
+    print(f"Report: {api.write_report(paths, out, options)}")
