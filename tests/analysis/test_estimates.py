@@ -108,7 +108,7 @@ def test_on_every_small_table_the_intervals_agree_with_the_exact_test():
 def test_intervals_of_means_agree_with_the_permutation_test(tasks, both):
     assert_agreement(paired.by_task(tasks))
     assert_agreement(paired.by_block(both))
-    assert_agreement(paired.by_block([sorted(pair) for pair in both]))
+    assert_agreement(paired.by_block([tuple(sorted(pair)) for pair in both]))
 
 
 def test_paired_scores_have_students_interval():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from shaketable.core.base import Json
 from shaketable.core.events import AttemptEvent, Graded
@@ -40,7 +40,7 @@ class AgentConfig(Foreign):
     name: str | None = None
     import_path: str | None = None
     model_name: str | None = None
-    options: Json | None = Field(None, alias="kwargs")
+    options: Json | None = Field(None, validation_alias=AliasPath("kwargs"))
 
 
 class Config(Foreign):
