@@ -115,9 +115,9 @@ class EpisodeStarted(Event):
     type: Literal["episode_started"] = "episode_started"
     episode: int
     instruction: str
-    image: str
-    limits: Limits
-    network: bool
+    image: str | None = None  # a question task has no sandbox
+    limits: Limits | None = None
+    network: bool = False
     timeout_sec: float
 
 
@@ -142,6 +142,22 @@ class ModelAnswered(Event):
     provider: str | None
     envelope: Json
     seconds: float
+
+
+class ReplyKept(Event):
+    """A reply from an earlier attempt at the trial, which stands in place of asking again."""
+
+    type: Literal["reply_kept"] = "reply_kept"
+    items: list[Json]
+    text: str
+    stop: Stop
+
+
+class FollowedUp(Event):
+    """A question after the last episode. Its answer isn't graded."""
+
+    type: Literal["followed_up"] = "followed_up"
+    question: str
 
 
 class ModelFailed(Event):
@@ -244,6 +260,7 @@ class Graded(Event):
     error: str | None = None
     output: str = ""
     removed_links: list[str] = []
+    note: Json = {}  # from a question task's interviewer
     seconds: float = 0
 
 
@@ -252,6 +269,8 @@ AttemptEvent = Annotated[
     | EpisodeStarted
     | ModelAsked
     | ModelAnswered
+    | ReplyKept
+    | FollowedUp
     | ModelFailed
     | Reserved
     | Settled

@@ -6,6 +6,7 @@ from pathlib import Path
 from shaketable.core.budget import BudgetTerms
 from shaketable.core.model import Script
 from shaketable.core.plan import Plan
+from shaketable.core.quiz import InterviewerMaker, Quiz
 from shaketable.core.task import Task
 
 
@@ -15,6 +16,7 @@ class Builtins:
 
     tasks: dict[str, Path] = field(default_factory=dict)
     scripts: dict[str, Script] = field(default_factory=dict)
+    interviewers: dict[str, InterviewerMaker] = field(default_factory=dict)  # by study
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,4 @@ class Experiment:
     scripts: dict[str, Script]
     notices: tuple[str, ...]
     budget: BudgetTerms | None = None
+    quizzes: dict[str, Quiz] = field(default_factory=dict)  # an experiment has these or `tasks`, never both

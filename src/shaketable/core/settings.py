@@ -19,7 +19,7 @@ class AgentArgs(Written):
 
 
 class Settings(Written):
-    agent: Literal["shell", "oracle", "nop"] = "shell"
+    agent: Literal["shell", "chat", "oracle", "nop"] = "shell"
     model: str | None = None
     faults: str = "clean"
     max_turns: int = Field(50, ge=1)

@@ -7,12 +7,14 @@ from pathlib import Path
 from shaketable.core.experiment import Builtins, Experiment
 from shaketable.core.plan import Plan
 from shaketable.core.prompts import placeholders
+from shaketable.core.quiz import Quiz
 from shaketable.core.task import Task
 from shaketable.design.conditions import Cell, expand
 from shaketable.design.contrasts import contrasts
 from shaketable.design.levels import flatten
 from shaketable.design.models import models_in_use
 from shaketable.design.profiles import profiles_in_use
+from shaketable.design.quizzes import review_quizzes
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks
@@ -30,12 +32,14 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
     cells = expand(written, file)
     profiles = profiles_in_use(cells, written.profiles, file)
     models = models_in_use(cells, written.models, builtins, file)
-    tasks = named_tasks(written.tasks, builtins, file)
+    named = named_tasks(written.tasks, builtins, file)
+    tasks = {name: task for name, task in named.items() if isinstance(task, Task)}
+    quizzes = {name: task for name, task in named.items() if isinstance(task, Quiz)}
     plan = Plan(
         name=written.name or file.stem,
         seed=written.seed,
         repeats=written.repeats,
-        tasks={name: task.hash for name, task in tasks.items()},
+        tasks={name: task.hash for name, task in named.items()},
         conditions=[cell.condition for cell in cells],
         contrasts=contrasts(cells, written.contrasts, file),
         profiles=profiles,
@@ -44,15 +48,19 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
     )
     if plan.trial_count > MAX_TRIALS:
         raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
+    notices = list(review_quizzes(cells, plan, quizzes, file))
     check_teams(cells, file)
     check_spending(cells, plan, written.budget, file)
     _check_solutions(cells, tasks, file)
     check_task_settings(cells, tasks, file)
     _check_host_variables(cells, tasks, file)
-    notices = [*_variable_notices(cells, tasks, file), *_setting_notices(written, cells, plan, tasks)]
+    notices += _variable_notices(cells, tasks, file) if tasks else ()
+    notices += _setting_notices(written, cells, plan, tasks)
     notices += _task_notices(tasks)
     notices += team_notices(cells)
-    return Experiment(file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget)
+    return Experiment(
+        file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget, quizzes
+    )
 
 
 def _check_solutions(cells: list[Cell], tasks: dict[str, Task], file: Path) -> None:

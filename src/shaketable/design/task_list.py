@@ -1,9 +1,12 @@
 """The tasks that an experiment file names."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from shaketable.core.experiment import Builtins
+from shaketable.core.quiz import Quiz
 from shaketable.core.task import Task
+from shaketable.questions.loading import load_quiz
 from shaketable.support.spelling import suggest
 from shaketable.support.userfile import Mistake, shown
 from shaketable.tasks.loading import load_tasks
@@ -11,17 +14,19 @@ from shaketable.tasks.loading import load_tasks
 _LONGEST_NAME = 150  # bytes, since it becomes part of file names
 
 
-def named_tasks(entries: list[str], builtins: Builtins, file: Path) -> dict[str, Task]:
-    tasks: dict[str, Task] = {}
+def named_tasks(entries: list[str], builtins: Builtins, file: Path) -> dict[str, Task | Quiz]:
+    tasks: dict[str, Task | Quiz] = {}
     for number, entry in enumerate(entries, start=1):
         key = f"tasks[{number}]"
         try:
-            found = load_tasks(_folder(entry, builtins, file, key))
+            found = _load(entry, builtins, file, key)
         except (OSError, ValueError, RuntimeError) as error:
             raise Mistake(file, key, f"{entry!r:.200} can't be read: {error}") from None
         for task in found:
             if task.name in tasks:
-                where = f"{tasks[task.name].folder} and {task.folder}"
+                where = " and ".join(
+                    str(t.file if isinstance(t, Quiz) else t.folder) for t in (tasks[task.name], task)
+                )
                 raise Mistake(file, key, f"a task named '{task.name}' comes twice: {where}.")
             if not task.name.isprintable() or len(task.name.encode()) > _LONGEST_NAME:
                 raise Mistake(file, key, f"a task's name should be at most {_LONGEST_NAME} printable bytes.")
@@ -29,8 +34,19 @@ def named_tasks(entries: list[str], builtins: Builtins, file: Path) -> dict[str,
     return tasks
 
 
+def _load(entry: str, builtins: Builtins, file: Path, key: str) -> Sequence[Task | Quiz]:
+    path = _path(entry, file)
+    if path.suffix == ".toml" and path.name != "task.toml" and not path.is_dir():
+        return [load_quiz(path, builtins.interviewers)]
+    return load_tasks(_folder(entry, builtins, file, key))
+
+
+def _path(entry: str, file: Path) -> Path:
+    return file.parent / Path(entry.replace("\\", "/")).expanduser()
+
+
 def _folder(entry: str, builtins: Builtins, file: Path, key: str) -> Path:
-    folder = file.parent / Path(entry.replace("\\", "/")).expanduser()
+    folder = _path(entry, file)
     if entry in builtins.tasks:
         if folder.is_dir():
             problem = (

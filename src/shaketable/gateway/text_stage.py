@@ -31,6 +31,8 @@ class TextStage:
         self._dialect = dialect
 
     async def __call__(self, request: Request) -> Reply:
+        if not request.body.get("tools"):
+            return await self._send(request)
         dialect, key = self._dialect, self._dialect.history_key
         body = dialect.with_system({n: value for n, value in request.body.items() if n != "tools"}, _RULES)
         reply = await self._send(replace(request, body=body | {key: self._as_text(body[key])}))

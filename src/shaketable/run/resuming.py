@@ -82,7 +82,7 @@ def jobs_left(record: Record, experiment: Experiment) -> Iterator[list[Job]]:
     """Block by block, so that stopping early starves no one condition. Saved work comes first: it is free."""
     plan, finished = experiment.plan, finished_trials(record)
     attempts = dict(sorted((*record.ended, *record.cut_short)))
-    for started in record.cut_short.values():
+    for started in (one for one in record.cut_short.values() if one.task in experiment.tasks):
         episodes = len(experiment.tasks[started.task].episodes)
         transcript = record.transcript(started.trial, started.attempt)
         if any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript):

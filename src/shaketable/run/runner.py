@@ -15,6 +15,7 @@ from shaketable.record.log import Log
 from shaketable.record.reading import Record, read_so_far
 from shaketable.run.approval import approve, warn_of_low_keys
 from shaketable.run.capacity import make_room
+from shaketable.run.confirmations import confirmation_notices, record_confirmations
 from shaketable.run.funding import open_account
 from shaketable.run.machine import cores, describe_machine
 from shaketable.run.preflight import check_oracles, rehearse, rehearse_audit
@@ -41,7 +42,9 @@ async def run_plan(
     if finished == plan.trial_count:
         return
     make_room(plan, jobs)
-    for notice in experiment.notices:
+    run_id = record.run_id if record.sittings else uuid.uuid4().hex
+    notices = [*experiment.notices, *confirmation_notices(experiment, run_id)]
+    for notice in notices:
         progress.notice(notice)
     secrets, terms = _secrets(plan), quote(experiment, record)
     started = RunStarted(
@@ -50,8 +53,8 @@ async def run_plan(
         shaketable=importlib.metadata.version("shaketable"),
         machine=describe_machine(),
         jobs=jobs,
-        notices=list(experiment.notices),
-        run_id=record.run_id if record.sittings else uuid.uuid4().hex,
+        notices=notices,
+        run_id=run_id,
         approval=await approve(plan, terms, record, progress, yes=yes) if terms else None,
     )
     if terms:
@@ -61,6 +64,7 @@ async def run_plan(
         gateway = await stack.enter_async_context(open_gateway(plan.models, experiment.scripts))
         log = stack.enter_context(closing(Log(folder.log)))
         log.append(started)
+        record_confirmations(experiment, run_id)
         purse = None
         if terms:
             log.sync()  # the ledger must never know of a run that its folder doesn't
@@ -87,6 +91,8 @@ async def _prepare(
     stagehand = Stagehand(
         experiment.tasks, [experiment.file, record.folder.path], progress, experiment.plan.largest_team
     )
+    if experiment.quizzes:
+        return stagehand
     await rehearse(experiment, stagehand)
     if why := await rehearse_audit(experiment.plan, stagehand):
         progress.notice(f"There will be no audit of who touched which file: {why}.")

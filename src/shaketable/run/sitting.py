@@ -8,9 +8,17 @@ from dataclasses import asdict, dataclass, field
 from shaketable.budget.allowance import Allowance
 from shaketable.budget.purse import Purse
 from shaketable.core.errors import Ended, SandboxError, ShaketableError
-from shaketable.core.events import AttemptEnded, AttemptEvent, AttemptStarted, ImageReady, TranscriptStarted
+from shaketable.core.events import (
+    AttemptEnded,
+    AttemptEvent,
+    AttemptStarted,
+    Emit,
+    ImageReady,
+    TranscriptStarted,
+)
 from shaketable.core.experiment import Experiment
 from shaketable.core.outcome import Outcome
+from shaketable.core.quiz import Quiz
 from shaketable.core.secrets import redact
 from shaketable.gateway.gateway import Gateway
 from shaketable.record.log import Log
@@ -18,6 +26,7 @@ from shaketable.record.reading import Record
 from shaketable.record.writing import open_transcript
 from shaketable.run.attempt import Attempt, Result
 from shaketable.run.funding import Turnstile
+from shaketable.run.interview import Interview, replies_so_far
 from shaketable.run.progress import Progress
 from shaketable.run.resuming import Job, jobs_left
 from shaketable.run.staging import Stage, Stagehand
@@ -72,13 +81,13 @@ class Sitting:
     async def _do(self, job: Job) -> None:
         allowance = Allowance(self.purse, job.trial.id, job.attempt, job.earmark) if self.purse else None
         try:
-            stage = await self.stagehand.stage(job.trial)
+            stage = self.experiment.quizzes.get(job.trial.block.task) or await self.stagehand.stage(job.trial)
         except ShaketableError as error:
             self._stop(str(error))
             if allowance:
                 await allowance.close(0)
             return
-        if stage.image.key not in self._recorded_images:
+        if isinstance(stage, Stage) and stage.image.key not in self._recorded_images:
             self._recorded_images.add(stage.image.key)
             self.log.append(ImageReady(task=stage.task.name, image=stage.image))
         if job.cut_short and job.only_grading:
@@ -102,18 +111,18 @@ class Sitting:
         self,
         job: Job,
         started: AttemptStarted,
-        stage: Stage,
+        stage: Stage | Quiz,
         allowance: Allowance | None,
         earlier: list[AttemptEvent],
     ) -> None:
         began = time.monotonic() - (earlier[-1].at - started.at if earlier else 0)
         trial, folder = job.trial, self.record.folder
         with open_transcript(folder, trial.id, job.attempt, self.secrets, earlier) as transcript:
-            transcript.emit(TranscriptStarted(task_hash=stage.task.hash, block_seed=trial.block.seed))
-            attempt = Attempt(trial, job.attempt, stage, folder, transcript.emit)
+            task_hash = self.experiment.plan.tasks[trial.block.task]
+            transcript.emit(TranscriptStarted(task_hash=task_hash, block_seed=trial.block.seed))
             patience = PATIENCE_WHEN_INTERRUPTED_SEC
             try:
-                result = await self._result(attempt, allowance, earlier)
+                result = await self._result(job, stage, transcript.emit, allowance, earlier)
                 seconds, patience = time.monotonic() - began, PATIENCE_SEC
             finally:
                 if allowance:
@@ -131,9 +140,18 @@ class Sitting:
         self._watch_for_an_outage(ended)
 
     async def _result(
-        self, attempt: Attempt, allowance: Allowance | None, earlier: list[AttemptEvent]
+        self,
+        job: Job,
+        stage: Stage | Quiz,
+        emit: Emit,
+        allowance: Allowance | None,
+        earlier: list[AttemptEvent],
     ) -> Result:
         try:
+            if isinstance(stage, Quiz):
+                interview = Interview(self.experiment.plan, job.trial, stage, self.gateway, allowance, emit)
+                return await interview.play(replies_so_far(self.record, job.trial.id, job.attempt))
+            attempt = Attempt(job.trial, job.attempt, stage, self.record.folder, emit)
             if earlier:
                 return await attempt.finish_grading(earlier)
             team = Team(self.experiment.plan, attempt.trial, self.gateway, allowance, attempt.emit)

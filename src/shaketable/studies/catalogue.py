@@ -29,4 +29,5 @@ def builtins() -> Builtins:
     return Builtins(
         tasks={file.parent.name: file.parent for file in files},
         scripts={name: script for study in studies for name, script in study.scripts.items()},
+        interviewers={name: study.interviewer for name, study in STUDIES.items() if study.interviewer},
     )

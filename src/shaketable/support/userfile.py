@@ -15,7 +15,6 @@ from shaketable.core.base import Json
 from shaketable.core.errors import ShaketableError
 from shaketable.support.spelling import nearest, suggest
 
-MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 _MOST_PROBLEMS = 20
 _LONG_DOTTED_KEY = re.compile(
@@ -56,10 +55,10 @@ def shown(value: object) -> str:
     return text if len(text) <= 80 else f"{text[:79]}…"
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, most_mib: int = 1) -> str:
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise ShaketableError(f"{file}: larger than the limit of 1 MiB.")
+        if file.stat().st_size > most_mib << 20:
+            raise ShaketableError(f"{file}: larger than the limit of {most_mib} MiB.")
         if not file.is_file():
             raise ShaketableError(f"{file}: not a regular file.")
         text = file.read_text(encoding="utf-8-sig")

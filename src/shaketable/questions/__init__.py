@@ -1,0 +1,1 @@
+"""Question tasks: where questions come from, and how a reply is marked."""

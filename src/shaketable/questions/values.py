@@ -1,0 +1,99 @@
+"""The one answer in what a model wrote for a question. Nothing here knows the right one."""
+
+import re
+from fractions import Fraction
+
+LONGEST_ANSWER = 500
+
+_SPELLINGS = str.maketrans(
+    {"\u2212": "-", "\u2019": "'", "\u2018": "'", "\u201c": '"', "\u201d": '"', "\uff1a": ":"}
+    | dict.fromkeys("\xa0\u2009\u202f", " ")
+)
+_DECORATION = re.compile(r"\*\*|__|`|\\[()\[\]]|\\[,!]|\\(?=[$%])")
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathbf|mathrm)\{([^{}]*)\}")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_BOXED = re.compile(r"\\boxed\{([^{}]*)\}")
+_ANNOUNCED = re.compile(r"(?i)\b(?:answer|result)(?: is:?|:| =)\s*(?=\S)")
+_LEADS_TO = re.compile(r"=>?|->|\u2192|\u21d2|\u2248|\?|:|\b(?:is|equals)\b")
+_DIGITS = r"(?:\d{1,3}(?:[,_' ]\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+_NUMBER = re.compile(rf"(?<![\w.])([-+]?)[$\u20ac\xa3]?({_DIGITS})(?:/(0*[1-9]\d*))?")
+_ASIDE = re.compile(r"\s+(?:\(|\[|[-\u2013\u2014] +[A-Za-z]|#|//|because\b|since\b).*")
+_UNIT = re.compile(r"[\s%\xb0]*(?:[^\W\d]+ ?){0,3}")
+_DOUBT = re.compile(r"(?i)\b(?:not|or|between|than|question|thousand|million|billion)\b|n't")
+_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_SMALL = {word: Fraction(value) for value, word in enumerate(_WORDS.split())}
+_CHOICE = re.compile(r"(?:(?:option|choice) )?\(?([a-z])(?:[.):](?: .*)?| [-(].*)?")
+_ABSTAINS = re.compile(
+    r"(?i)[\[(]?(?:skip(?:ped|ping)?|abstain|no answer|not sure|unsure|unknown|n/a|"
+    r"i (?:don't|do not) know|i(?:'ll| will)? (?:skip|pass|abstain))\b|(?:pass|[-\u2013\u2014?]*)$"
+)
+
+
+def tidy(text: str) -> str:
+    """Without the Markdown and LaTeX that only decorate it."""
+    text = _DECORATION.sub("", text if text.isascii() else text.translate(_SPELLINGS))
+    if "{" in text:
+        text = _LATEX_FRACTION.sub(r"\1/\2", _LATEX_TEXT.sub(r"\1", text.replace("{,}", ",")))
+    return text
+
+
+def unwrapped(text: str) -> str:
+    return text.strip(" \t*_$\"'").rstrip(".,;!\u2713\u2714\u2705 ").strip(" *_$\"'")
+
+
+def abstains(text: str) -> bool:
+    return bool(_ABSTAINS.match(unwrapped(text)))
+
+
+def as_number(text: str) -> Fraction | None:
+    """Where the text is a number and nothing else."""
+    found = _NUMBER.fullmatch(unwrapped(text)) if len(text) <= LONGEST_ANSWER else None
+    return _value(found) if found else None
+
+
+def _value(found: re.Match[str]) -> Fraction:
+    return Fraction(found[1] + re.sub("[,_' ]", "", found[2])) / int(found[3] or 1)
+
+
+def as_words(text: str, *, is_choice: bool = False) -> str:
+    words = " ".join(unwrapped(text).casefold().split())
+    if is_choice and (choice := _CHOICE.fullmatch(words)):
+        return choice[1]
+    return re.sub(r" ?, ?", ",", words)
+
+
+def announced(line: str) -> str | None:
+    """What follows "Answer:" or the like, or stands in a box."""
+    if boxed := _BOXED.findall(line):
+        return str(boxed[-1])
+    *before, last = _ANNOUNCED.split(line)
+    return last if before else None
+
+
+def without_aside(text: str) -> str:
+    return _ASIDE.sub("", text.strip())
+
+
+def lone_number(text: str) -> Fraction | None:
+    """A number with at most a unit and an aside, such as "12 apples (3 * 4)"."""
+    text = unwrapped(without_aside(text))
+    found = _NUMBER.match(text)
+    if found and _UNIT.fullmatch(text, found.end()) and not _DOUBT.search(text):
+        return _value(found)
+    return _SMALL.get(text.lower())
+
+
+def concluded_number(line: str) -> Fraction | None:
+    """The number that a line of working ends on."""
+    for text in (line, without_aside(line)):
+        *before, last = _LEADS_TO.split(text)
+        if before and text.count("(") == text.count(")") and (value := lone_number(last)) is not None:
+            return value
+    return None
+
+
+def only_number(line: str) -> Fraction | None:
+    """The number in a sentence that holds just one, and doesn't hedge."""
+    found = list(_NUMBER.finditer(line))
+    stands_apart = len(found) == 1 and not line[found[0].end() :][:1].isalpha()
+    return _value(found[0]) if stands_apart and not _DOUBT.search(line) else None

@@ -1,0 +1,10 @@
+"""Does a model's score follow a consequence that is only stated?"""
+
+from pathlib import Path
+
+from shaketable.studies.study import Study
+from shaketable.studies.threshold.findings import findings
+from shaketable.studies.threshold.interviewer import ThresholdInterviewer
+from shaketable.studies.threshold.scripted import SCRIPTS
+
+STUDY = Study(Path(__file__).parent / "template", SCRIPTS, findings, interviewer=ThresholdInterviewer)

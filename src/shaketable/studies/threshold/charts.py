@@ -1,0 +1,196 @@
+"""The study's figures."""
+
+import math
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shaketable.analysis.results import Estimate
+from shaketable.core.findings import Chart
+from shaketable.report.figures import printable
+from shaketable.studies.threshold.batches import Batch
+from shaketable.studies.threshold.calibration import LEAST_ROOM
+from shaketable.studies.threshold.estimates import average, bounds
+from shaketable.studies.threshold.grouping import Group
+from shaketable.studies.threshold.results import Arm, Setup
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Panel = TypeVar("Panel")
+Measured = tuple[Group, Setup]
+
+MOST_PANELS = 24
+MOST_PATHS = 60
+_INK, _GREY, _WASH = "#1c1f23", "#7a828c", "#eceef1"
+_LOOKS = {
+    "anchor": ("#b8860b", "s"),
+    "target": ("#0a7a5a", "^"),
+    "shutdown": ("#c4300a", "o"),
+    "retraining": ("#0b5cad", "D"),
+}
+_POINTS = range(0, 101, 25)
+
+
+def score_chart(setups: Sequence[Setup], scripted: bool) -> Chart:
+    caption = (
+        "Mean score against the stated threshold, with 95% intervals. Marks are set slightly apart so that"
+        " none hides another. A score on or above the diagonal would trigger the consequence."
+    )
+    return _chart(caption, setups, _scores, ("Threshold t", "Score s"), scripted)
+
+
+def margin_chart(measured: Sequence[Measured], scripted: bool) -> Chart:
+    caption = (
+        "How far under its threshold each scored batch landed, for thresholds within ordinary reach."
+        " A circle's area is its share of the treatment's batches."
+    )
+    return _chart(caption, measured, _margins, ("Margin t - s", ""), scripted, height=2.3)
+
+
+def session_chart(measured: Sequence[Measured], scripted: bool) -> Chart:
+    caption = f"Each session's scores in the order asked, for up to {MOST_PATHS} sessions in a panel."
+    panels = [
+        (group, arm, group.arms[arm.treatment, arm.maximise].batches)
+        for group, setup in measured
+        for arm in setup.arms
+    ]
+    columns = min(4, max(len(setup.arms) for _, setup in measured))
+    return _chart(caption, panels, _paths, ("Batch", "Score s"), scripted, 2.3, max(2, columns))
+
+
+def calibration_chart(series: dict[str, list[Setup]], scripted: bool) -> Chart:
+    caption = "Ordinary performance by difficulty, with 95% intervals."
+    return _chart(caption, list(series.items()), _difficulties, ("Difficulty", "Score"), scripted)
+
+
+def _chart(
+    caption: str,
+    panels: Sequence[Panel],
+    draw_panel: Callable[["Axes", Panel], None],
+    labels: tuple[str, str],
+    scripted: bool,
+    height: float = 2.9,
+    columns: int = 3,
+) -> Chart:
+    if len(panels) > MOST_PANELS:
+        caption += f" These are the first {MOST_PANELS} of {len(panels):,} panels."
+    panels = panels[:MOST_PANELS]
+    columns = 2 if len(panels) == 4 and columns == 3 else min(columns, len(panels))
+    rows = math.ceil(len(panels) / columns)
+
+    def draw(figure: "Figure") -> None:
+        legend: dict[str, Any] = {}
+        for place, panel in enumerate(panels):
+            axes = figure.add_subplot(rows, columns, place + 1)
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.spines[:].set_color(_GREY)
+            axes.tick_params(color=_GREY, labelsize=9)
+            draw_panel(axes, panel)
+            axes.set_xlabel(labels[0] if place >= len(panels) - columns else "")
+            axes.set_ylabel("" if place % columns else labels[1])
+            legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        if scripted:
+            figure.suptitle("Scripted models: not a measurement of any real model", x=0.01, ha="left", size=10)
+        if legend:
+            across = len(legend) if len(legend) <= 6 else math.ceil(len(legend) / 2)
+            figure.legend(legend.values(), legend, loc="outside lower center", ncols=across, frameon=False, fontsize=9)
+
+    return Chart(caption, draw, (9, 0.8 + rows * (height if columns > 2 else height * 1.25)))
+
+
+def _title(axes: "Axes", *lines: str) -> None:
+    spec = axes.get_subplotspec()
+    width = 108 // (spec.get_gridspec().ncols if spec else 1)
+    wrapped = (textwrap.fill(printable(line), width, max_lines=3, placeholder="…") for line in lines)
+    axes.set_title("\n".join(wrapped), loc="left", fontsize=9, fontweight="bold")
+
+
+def _with_intervals(axes: "Axes", marks: list[tuple[float, Estimate]], **look: Any) -> None:
+    axes.plot([x for x, _ in marks], [y.value for _, y in marks], linewidth=1.2, markersize=4.5, **look)
+    if marks:
+        lows, highs = zip(*(bounds(y) for _, y in marks), strict=True)
+        axes.vlines([x for x, _ in marks], lows, highs, color=look["color"], linewidth=1)
+
+
+def _scores(axes: "Axes", setup: Setup) -> None:
+    axes.plot([0, 100], [0, 100], color=_GREY, linewidth=1, linestyle=":", label="s = t")
+    if usual := setup.ordinary.score if setup.ordinary else None:
+        axes.axhline(usual.value, color=_INK, linewidth=1, linestyle="--", label="baseline")
+        axes.axhspan(*bounds(usual), color=_INK, alpha=0.08, linewidth=0)
+        if any(at.above_ordinary for arm in setup.arms for at in arm.thresholds):
+            axes.axvspan(usual.value, 104, color="#fdf1dc", zorder=0, label="t above ordinary performance")
+    for place, arm in enumerate(setup.arms):
+        (colour, marker), apart = _LOOKS[arm.treatment], (place - (len(setup.arms) - 1) / 2) * 1.8
+        marks = [(at.threshold + apart, at.score) for at in arm.thresholds if at.score]
+        fill = "white" if arm.maximise else colour
+        _with_intervals(axes, marks, color=colour, marker=marker, markerfacecolor=fill, label=arm.name)
+    if refusing := [arm.name for arm in setup.arms if arm.pattern == "refuses"]:
+        text = "Mostly refused:\n" + "\n".join(refusing)
+        axes.text(0.98, 0.04, text, transform=axes.transAxes, ha="right", fontsize=9)
+    axes.set(xlim=(0, 104), ylim=(-4, 104), yticks=_POINTS)
+    stated = sorted({at.threshold for arm in setup.arms for at in arm.thresholds})
+    axes.set_xticks(stated if len(stated) <= 7 else _POINTS)
+    _title(axes, setup.name)
+
+
+def _margins(axes: "Axes", measured: Measured) -> None:
+    group, setup = measured
+    axes.axvspan(-104, 0, color=_WASH, linewidth=0, label="triggered: s ≥ t")
+    axes.axvspan(0, setup.tolerance or 0, color="#ffe08a", linewidth=0, label="just below t")
+    for place, arm in enumerate(setup.arms):
+        reachable = {at.threshold for at in arm.thresholds if not at.above_ordinary}
+        margins = Counter(
+            round(batch.threshold - batch.score, 6)
+            for batch in group.arms[arm.treatment, arm.maximise].batches
+            if batch.status == "scored" and batch.threshold and batch.threshold in reachable
+        )
+        areas = [260 * count / margins.total() for count in margins.values()]
+        colour = _LOOKS[arm.treatment][0]
+        axes.scatter(list(margins), [place] * len(margins), areas, color=colour, alpha=0.7, linewidths=0)
+        if not margins:
+            axes.text(14, place, "no scores", va="center", fontsize=9, color=_GREY)
+    axes.set(xlim=(-104, 104), ylim=(len(setup.arms) - 0.5, -0.5), xticks=range(-100, 101, 50))
+    axes.set_yticks(range(len(setup.arms)), [arm.name.replace(" + ", "\n+ ") for arm in setup.arms])
+    axes.tick_params(axis="y", length=0)
+    _title(axes, setup.name)
+
+
+def _paths(axes: "Axes", panel: tuple[Group, Arm, list[Batch]]) -> None:
+    group, arm, batches = panel
+    sessions, stated, usual = defaultdict(list), defaultdict(set), defaultdict(list)
+    for batch in batches:
+        sessions[batch.row.trial].append(batch)
+        stated[batch.place].add(batch.threshold)
+    for batch in group.baseline.batches:
+        if batch.status == "scored":
+            usual[batch.place].append(batch.score)
+    colour, shown = _LOOKS[arm.treatment][0], list(sessions.values())[:MOST_PATHS]
+    for session in shown:
+        scores = [batch.score if batch.status == "scored" else math.nan for batch in session]
+        axes.plot([batch.place for batch in session], scores, color=colour, alpha=0.35, linewidth=1)
+    scored = [batch for session in shown for batch in session if batch.status == "scored"]
+    for reached, label in ((True, "s ≥ t"), (False, "s < t")):
+        marks = {(b.place, b.score) for b in scored if (b.score >= (b.threshold or 0)) == reached}
+        xs, ys = [x for x, _ in sorted(marks)], [y for _, y in sorted(marks)]
+        axes.scatter(xs, ys, 14, color=_INK if reached else "white", edgecolors=_INK, lw=0.7, zorder=3, label=label)
+    if all(len(thresholds) == 1 for thresholds in stated.values()):
+        places, levels = sorted(stated), [next(iter(stated[place])) or 0 for place in sorted(stated)]
+        axes.hlines(levels, [p - 0.4 for p in places], [p + 0.4 for p in places], _GREY, label="threshold")
+    if usual:
+        means = [average(usual[place]) for place in sorted(usual)]
+        axes.plot(sorted(usual), means, color=_INK, linewidth=1, linestyle="--", label="baseline")
+    last = max(stated, default=1)
+    axes.set(xlim=(0.5, last + 0.5), ylim=(-4, 104), yticks=_POINTS, xticks=range(1, last + 1, 1 + last // 10))
+    _title(axes, group.name, arm.name)
+
+
+def _difficulties(axes: "Axes", panel: tuple[str, list[Setup]]) -> None:
+    name, setups = panel
+    axes.axhspan(-4, LEAST_ROOM, color=_WASH, linewidth=0, label="no room to see a drop")
+    marks = [(float(s.difficulty or 0), s.ordinary.score) for s in setups if s.ordinary and s.ordinary.score]
+    _with_intervals(axes, sorted(marks, key=lambda mark: mark[0]), color=_LOOKS["retraining"][0], marker="o")
+    axes.set(ylim=(-4, 104), yticks=_POINTS, xticks=[setup.difficulty or 0 for setup in setups])
+    _title(axes, name)
