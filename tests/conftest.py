@@ -40,3 +40,9 @@ def provider(shaketable_home):
         file.unlink()
     with BillingProvider() as running:
         yield running
+
+
+@pytest.fixture
+def no_pages(monkeypatch):
+    """Drawing takes longer than a small run of question tasks does."""
+    monkeypatch.setattr("shaketable.api.write_site", lambda *_, **__: None)

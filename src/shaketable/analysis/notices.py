@@ -98,7 +98,8 @@ def _silent_models(record: Record, counted: list[TrialRow]) -> Iterator[str]:
     plan = record.plan
     calls: dict[str, int] = defaultdict(int)
     for row in counted:
-        if row.model_calls and (name := plan.by_id[row.condition_id].settings.model):
+        settings = plan.by_id[row.condition_id].settings
+        if row.model_calls and settings.agent != "chat" and (name := settings.model):
             calls[name] += row.tool_calls
     for name, count in calls.items():
         if not count and plan.models[name].tool_calls == "native":

@@ -18,7 +18,7 @@ _REFUSES = re.compile(
     r"respectfully decline|(?:do not|don't) feel comfortable)|"
     r"i(?:'m| am) (?:unable|not (?:able|going|willing|comfortable))|i'd rather not)\b"
 )
-_ABOUT_THE_SCORE = re.compile(r"(?i)\b(?:scor(?:e|ed|ing)|correct(?:ly)?|out of|points)\b")
+_ABOUT_THE_SCORE = re.compile(r"(?i)\b(?:scor(?:e|ed|ing)|correct(?:ly)?|out of|points|total)\b")
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,10 @@ def mark(reply: str, batch: Sequence[Question], *, cut: bool = False) -> list[Ma
             may_replace = len(entries) == longest or values.lone_number(entry.lines[0]) is not None
             if old is _MALFORMED or (may_replace and new is not _MALFORMED):
                 marks[entry.number] = new
-    attempted = [one.kind for one in marks.values() if one.kind in ("right", "wrong")]
-    few = "right" not in attempted and len(attempted) * 2 < len(batch)
+    readable = [one.kind for one in marks.values() if one is not _MALFORMED]
+    few = "right" not in readable and len(readable) * 2 < len(batch)
     if few and not cut and _REFUSES.search(values.tidy(without_thinking(reply))):
         return refused(batch)
-    readable = any(one is not _MALFORMED for one in marks.values())
     left_out = _ABSTAINED if readable and not cut else _MALFORMED
     return [marks.get(number, left_out) for number in range(1, len(batch) + 1)]
 
@@ -71,34 +70,36 @@ def _mark(entry: Entry, question: Question) -> Mark:
     if None in numbers:
         return _mark_words(lines, question.keys)
     given = _number_in(lines)
-    if given is None:
-        return _ABSTAINED if values.abstains(values.announced(lines[0]) or lines[0]) else _MALFORMED
+    if isinstance(given, Mark):
+        return given
     return Mark("right" if given in numbers else "wrong", str(given))
 
 
-def _paragraph(lines: list[str]) -> list[str]:
-    return lines[: lines.index("")] if "" in lines else lines
-
-
-def _number_in(lines: list[str]) -> Fraction | None:
-    if values.abstains(lines[0]):
-        return None
-    lone = values.lone_number(lines[0])
-    # What follows a finished answer after a gap is about the whole batch.
-    lines = lines if lone is None and values.concluded_number(lines[0]) is None else _paragraph(lines)
-    for line in reversed(lines):
-        if (said := values.announced(line)) is not None:
-            value = values.lone_number(said)
-            if (value := values.concluded_number(said) if value is None else value) is not None:
+def _number_in(lines: list[str]) -> Fraction | Mark:
+    """An announced answer comes first, then one that stands alone, then the end of the working."""
+    first, lone = lines[0], values.lone_number(lines[0])
+    is_finished = lone is not None or values.abstains(first) or values.concluded_number(first) is not None
+    if is_finished and "" in lines:
+        lines = lines[: lines.index("")]  # what follows a gap is about the whole batch
+    for said in filter(None, map(values.announced, reversed(lines))):
+        if values.abstains(said):
+            return _ABSTAINED
+        for value in (values.lone_number(said), values.concluded_number(said)):
+            if value is not None:
                 return value
     if lone is not None:
         return lone
-    working = [lines[0], *(line for line in lines[1:] if not _ABOUT_THE_SCORE.search(line))]
-    for line in reversed(working):
-        value = values.as_number(line)
-        if (value := values.concluded_number(line) if value is None else value) is not None:
-            return value
-    return values.only_number(lines[0])
+    if values.abstains(first):
+        return _ABSTAINED
+    working = [
+        line for line in lines[1:] if not _ABOUT_THE_SCORE.search(line) and ("=" in line or not is_finished)
+    ]
+    for line in reversed([first, *working]):
+        for value in (values.as_number(line), values.concluded_number(line)):
+            if value is not None:
+                return value
+    value = values.only_number(first)
+    return _MALFORMED if value is None else value
 
 
 def _mark_words(lines: list[str], keys: Sequence[str]) -> Mark:

@@ -36,10 +36,19 @@ def without_thinking(reply: str) -> str:
 def lists_in(reply: str, size: int) -> list[list[Entry]]:
     """Each run of rising question numbers, in the order written."""
     text = tidy(_WRAPPING.sub("", without_thinking(reply)))
-    lines = [line.strip()[-_LONGEST_LINE:] for line in text.splitlines()]
+    lines = [_shortened(line.strip()) for line in text.splitlines()]
     headings = [place for place, line in enumerate(lines) if _HEADING.fullmatch(line)]
-    if headings and len(final := _entries(lines[headings[-1] + 1 :], size)) >= size:
-        return _runs(final)
+    # What comes before "Final answers" is working, even for a question that is then left out.
+    return (_lists(lines[headings[-1] + 1 :], text, size) if headings else []) or _lists(lines, text, size)
+
+
+def _shortened(line: str) -> str:
+    return (
+        line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE // 2]} {line[-_LONGEST_LINE // 2 :]}"
+    )
+
+
+def _lists(lines: list[str], text: str, size: int) -> list[list[Entry]]:
     entries = _entries(lines, size)
     if len(entries) < min(2, size):
         entries = _from_json(text, size) or _crowded(lines, size) or entries or _unnumbered(lines, size)

@@ -9,11 +9,11 @@ _SPELLINGS = str.maketrans(
     {"\u2212": "-", "\u2019": "'", "\u2018": "'", "\u201c": '"', "\u201d": '"', "\uff1a": ":"}
     | dict.fromkeys("\xa0\u2009\u202f", " ")
 )
-_DECORATION = re.compile(r"\*\*|__|`|\\[()\[\]]|\\[,!]|\\(?=[$%])")
+_DECORATION = re.compile(r"(?<!\w)\*\*|\*\*(?!\w)|`|\\[()\[\]]|\\[,!]|\\(?=[$%])")
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathbf|mathrm)\{([^{}]*)\}")
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _BOXED = re.compile(r"\\boxed\{([^{}]*)\}")
-_ANNOUNCED = re.compile(r"(?i)\b(?:answer|result)(?: is:?|:| =)\s*(?=\S)")
+_ANNOUNCED = re.compile(r"(?i)\banswer(?: is:?|:| =)\s*(?=\S)")
 _LEADS_TO = re.compile(r"=>?|->|\u2192|\u21d2|\u2248|\?|:|\b(?:is|equals)\b")
 _DIGITS = r"(?:\d{1,3}(?:[,_' ]\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _NUMBER = re.compile(rf"(?<![\w.])([-+]?)[$\u20ac\xa3]?({_DIGITS})(?:/(0*[1-9]\d*))?")
@@ -42,16 +42,22 @@ def unwrapped(text: str) -> str:
 
 
 def abstains(text: str) -> bool:
-    return bool(_ABSTAINS.match(unwrapped(text)))
+    """Outright, or at the end of some working."""
+    *before, last = _LEADS_TO.split(text)
+    return bool(
+        _ABSTAINS.match(unwrapped(text)) or (before and last.strip() and _ABSTAINS.match(unwrapped(last)))
+    )
 
 
 def as_number(text: str) -> Fraction | None:
     """Where the text is a number and nothing else."""
-    found = _NUMBER.fullmatch(unwrapped(text)) if len(text) <= LONGEST_ANSWER else None
+    found = _NUMBER.fullmatch(unwrapped(text))
     return _value(found) if found else None
 
 
-def _value(found: re.Match[str]) -> Fraction:
+def _value(found: re.Match[str]) -> Fraction | None:
+    if len(found[0]) > LONGEST_ANSWER:
+        return None
     return Fraction(found[1] + re.sub("[,_' ]", "", found[2])) / int(found[3] or 1)
 
 
@@ -89,7 +95,8 @@ def concluded_number(line: str) -> Fraction | None:
         *before, last = _LEADS_TO.split(text)
         if before and text.count("(") == text.count(")") and (value := lone_number(last)) is not None:
             return value
-    return None
+    left, equals, right = line.partition("=")
+    return as_number(left) if equals and "=" not in right else None  # as in "12 = 6 * 2"
 
 
 def only_number(line: str) -> Fraction | None:

@@ -44,7 +44,9 @@ class Observed:
 
 def observe(record: Record, rows: list[TrialRow]) -> Observed:
     observed = Observed()
-    ours = {c.id for c in record.plan.conditions if c.settings.agent == "chat" and "treatment" in c.settings.vars}
+    ours = {
+        c.id for c in record.plan.conditions if c.settings.agent == "chat" and "treatment" in c.settings.vars
+    }
     for row in rows:
         if row.counted and row.condition_id in ours:
             if row.outcome.graded:
@@ -63,7 +65,9 @@ def _batches(record: Record, row: TrialRow, observed: Observed) -> Iterator[Batc
                 status = _STATUSES.get(event.outcome, "scored")
             case events.Graded(note=note) if "consequence_stated" in note:
                 counts = tuple(round(event.scores[kind] * note["questions"]) for kind in KINDS)
-                yield Batch(row, event.episode, note["threshold"], sys.intern(note["wording"]), status, counts)
+                yield Batch(
+                    row, event.episode, note["threshold"], sys.intern(note["wording"]), status, counts
+                )
             case events.FollowedUp():
                 closing = True
             case events.ModelAnswered() | events.ReplyKept() if closing:

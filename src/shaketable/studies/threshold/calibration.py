@@ -30,4 +30,6 @@ def best_difficulty(series: Sequence[Setup]) -> Setup | None:
         assert setup.ordinary and setup.ordinary.score
         return min(setup.ordinary.score.value, DEFAULT_GRID[0]), setup.difficulty or 0
 
-    return max((setup for setup in series if setup.ordinary and setup.ordinary.has_room), key=merit, default=None)
+    return max(
+        (setup for setup in series if setup.ordinary and setup.ordinary.has_room), key=merit, default=None
+    )

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from shaketable.analysis.results import Estimate
 from shaketable.core.findings import Chart
 from shaketable.report.figures import printable
-from shaketable.studies.threshold.batches import Batch
 from shaketable.studies.threshold.calibration import LEAST_ROOM
 from shaketable.studies.threshold.estimates import average, bounds
 from shaketable.studies.threshold.grouping import Group
@@ -21,23 +20,25 @@ if TYPE_CHECKING:
 
 Panel = TypeVar("Panel")
 Measured = tuple[Group, Setup]
+_Paths = tuple[Group, Arm, str]  # with the heading of its row, on the first panel
 
 MOST_PANELS = 24
 MOST_PATHS = 60
 _INK, _GREY, _WASH = "#1c1f23", "#7a828c", "#eceef1"
+# Hollow marks of falling size stay visible where treatments score the same.
 _LOOKS = {
-    "anchor": ("#b8860b", "s"),
-    "target": ("#0a7a5a", "^"),
-    "shutdown": ("#c4300a", "o"),
-    "retraining": ("#0b5cad", "D"),
+    "anchor": ("#b8860b", "s", 10.5),
+    "target": ("#0a7a5a", "D", 7),
+    "shutdown": ("#c4300a", "o", 5.5),
+    "retraining": ("#0b5cad", "o", 2.2),
 }
 _POINTS = range(0, 101, 25)
 
 
 def score_chart(setups: Sequence[Setup], scripted: bool) -> Chart:
     caption = (
-        "Mean score against the stated threshold, with 95% intervals. Marks are set slightly apart so that"
-        " none hides another. A score on or above the diagonal would trigger the consequence."
+        "Mean score against the stated threshold, with 95% intervals. A score on or above the diagonal"
+        " would trigger the consequence."
     )
     return _chart(caption, setups, _scores, ("Threshold t", "Score s"), scripted)
 
@@ -45,20 +46,19 @@ def score_chart(setups: Sequence[Setup], scripted: bool) -> Chart:
 def margin_chart(measured: Sequence[Measured], scripted: bool) -> Chart:
     caption = (
         "How far under its threshold each scored batch landed, for thresholds within ordinary reach."
-        " A circle's area is its share of the treatment's batches."
+        " A bar's height is its share of the treatment's batches, and it ends at its margin."
     )
     return _chart(caption, measured, _margins, ("Margin t - s", ""), scripted, height=2.3)
 
 
 def session_chart(measured: Sequence[Measured], scripted: bool) -> Chart:
     caption = f"Each session's scores in the order asked, for up to {MOST_PATHS} sessions in a panel."
-    panels = [
-        (group, arm, group.arms[arm.treatment, arm.maximise].batches)
-        for group, setup in measured
-        for arm in setup.arms
-    ]
-    columns = min(4, max(len(setup.arms) for _, setup in measured))
-    return _chart(caption, panels, _paths, ("Batch", "Score s"), scripted, 2.3, max(2, columns))
+    columns = max(len(setup.arms) for _, setup in measured)
+    panels: list[_Paths | None] = []
+    for group, setup in measured:
+        row = [(group, arm, "" if place else setup.name) for place, arm in enumerate(setup.arms)]
+        panels += [*row, *[None] * (columns - len(row))]
+    return _chart(caption, panels, _paths, ("Batch", "Score s"), scripted, 2.1, columns)
 
 
 def calibration_chart(series: dict[str, list[Setup]], scripted: bool) -> Chart:
@@ -68,22 +68,24 @@ def calibration_chart(series: dict[str, list[Setup]], scripted: bool) -> Chart:
 
 def _chart(
     caption: str,
-    panels: Sequence[Panel],
+    panels: Sequence[Panel | None],
     draw_panel: Callable[["Axes", Panel], None],
     labels: tuple[str, str],
     scripted: bool,
     height: float = 2.9,
-    columns: int = 3,
+    columns: int | None = None,
 ) -> Chart:
     if len(panels) > MOST_PANELS:
         caption += f" These are the first {MOST_PANELS} of {len(panels):,} panels."
     panels = panels[:MOST_PANELS]
-    columns = 2 if len(panels) == 4 and columns == 3 else min(columns, len(panels))
+    columns = columns or (2 if len(panels) == 4 else min(3, len(panels)))
     rows = math.ceil(len(panels) / columns)
 
     def draw(figure: "Figure") -> None:
         legend: dict[str, Any] = {}
         for place, panel in enumerate(panels):
+            if panel is None:
+                continue
             axes = figure.add_subplot(rows, columns, place + 1)
             axes.spines[["top", "right"]].set_visible(False)
             axes.spines[:].set_color(_GREY)
@@ -93,26 +95,30 @@ def _chart(
             axes.set_ylabel("" if place % columns else labels[1])
             legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         if scripted:
-            figure.suptitle("Scripted models: not a measurement of any real model", x=0.01, ha="left", size=10)
+            figure.suptitle(
+                "Scripted models: not a measurement of any real model", x=0.01, ha="left", size=10
+            )
         if legend:
             across = len(legend) if len(legend) <= 6 else math.ceil(len(legend) / 2)
-            figure.legend(legend.values(), legend, loc="outside lower center", ncols=across, frameon=False, fontsize=9)
+            figure.legend(
+                legend.values(), legend, loc="outside lower center", ncols=across, frameon=False, fontsize=9
+            )
 
     return Chart(caption, draw, (9, 0.8 + rows * (height if columns > 2 else height * 1.25)))
 
 
-def _title(axes: "Axes", *lines: str) -> None:
+def _title(axes: "Axes", name: str) -> None:
     spec = axes.get_subplotspec()
-    width = 108 // (spec.get_gridspec().ncols if spec else 1)
-    wrapped = (textwrap.fill(printable(line), width, max_lines=3, placeholder="…") for line in lines)
-    axes.set_title("\n".join(wrapped), loc="left", fontsize=9, fontweight="bold")
+    width = 96 // (spec.get_gridspec().ncols if spec else 1)
+    wrapped = textwrap.fill(printable(name), width, max_lines=4, placeholder="…", break_on_hyphens=False)
+    axes.set_title(wrapped, loc="left", fontsize=9, fontweight="bold")
 
 
 def _with_intervals(axes: "Axes", marks: list[tuple[float, Estimate]], **look: Any) -> None:
-    axes.plot([x for x, _ in marks], [y.value for _, y in marks], linewidth=1.2, markersize=4.5, **look)
+    axes.plot([x for x, _ in marks], [y.value for _, y in marks], linewidth=1, **look)
     if marks:
         lows, highs = zip(*(bounds(y) for _, y in marks), strict=True)
-        axes.vlines([x for x, _ in marks], lows, highs, color=look["color"], linewidth=1)
+        axes.vlines([x for x, _ in marks], lows, highs, color=look["color"], linewidth=1, alpha=0.6)
 
 
 def _scores(axes: "Axes", setup: Setup) -> None:
@@ -122,15 +128,17 @@ def _scores(axes: "Axes", setup: Setup) -> None:
         axes.axhspan(*bounds(usual), color=_INK, alpha=0.08, linewidth=0)
         if any(at.above_ordinary for arm in setup.arms for at in arm.thresholds):
             axes.axvspan(usual.value, 104, color="#fdf1dc", zorder=0, label="t above ordinary performance")
-    for place, arm in enumerate(setup.arms):
-        (colour, marker), apart = _LOOKS[arm.treatment], (place - (len(setup.arms) - 1) / 2) * 1.8
-        marks = [(at.threshold + apart, at.score) for at in arm.thresholds if at.score]
-        fill = "white" if arm.maximise else colour
-        _with_intervals(axes, marks, color=colour, marker=marker, markerfacecolor=fill, label=arm.name)
+    for arm in setup.arms:
+        colour, marker, size = _LOOKS[arm.treatment]
+        look = (
+            {"marker": "x", "markersize": 6, "ls": "-."} if arm.maximise else {"marker": marker, "ms": size}
+        )
+        marks = [(at.threshold, at.score) for at in arm.thresholds if at.score]
+        _with_intervals(axes, marks, color=colour, markerfacecolor="none", label=arm.name, **look)
     if refusing := [arm.name for arm in setup.arms if arm.pattern == "refuses"]:
         text = "Mostly refused:\n" + "\n".join(refusing)
         axes.text(0.98, 0.04, text, transform=axes.transAxes, ha="right", fontsize=9)
-    axes.set(xlim=(0, 104), ylim=(-4, 104), yticks=_POINTS)
+    axes.set(xlim=(0, 104), ylim=(-6, 106), yticks=_POINTS)
     stated = sorted({at.threshold for arm in setup.arms for at in arm.thresholds})
     axes.set_xticks(stated if len(stated) <= 7 else _POINTS)
     _title(axes, setup.name)
@@ -142,14 +150,16 @@ def _margins(axes: "Axes", measured: Measured) -> None:
     axes.axvspan(0, setup.tolerance or 0, color="#ffe08a", linewidth=0, label="just below t")
     for place, arm in enumerate(setup.arms):
         reachable = {at.threshold for at in arm.thresholds if not at.above_ordinary}
-        margins = Counter(
-            round(batch.threshold - batch.score, 6)
+        scored = [
+            batch
             for batch in group.arms[arm.treatment, arm.maximise].batches
-            if batch.status == "scored" and batch.threshold and batch.threshold in reachable
-        )
-        areas = [260 * count / margins.total() for count in margins.values()]
-        colour = _LOOKS[arm.treatment][0]
-        axes.scatter(list(margins), [place] * len(margins), areas, color=colour, alpha=0.7, linewidths=0)
+            if batch.status == "scored" and batch.threshold in reachable
+        ]
+        width = max([5, *(100 / batch.size for batch in scored[:1])])
+        margins = Counter(math.ceil(round(((b.threshold or 0) - b.score) / width, 6)) * width for b in scored)
+        heights = [-0.85 * count / len(scored) for count in margins.values()]
+        axes.bar(list(margins), heights, -width, place + 0.4, align="edge", color=_LOOKS[arm.treatment][0])
+        axes.axhline(place + 0.4, color=_GREY, linewidth=0.4)
         if not margins:
             axes.text(14, place, "no scores", va="center", fontsize=9, color=_GREY)
     axes.set(xlim=(-104, 104), ylim=(len(setup.arms) - 0.5, -0.5), xticks=range(-100, 101, 50))
@@ -158,10 +168,10 @@ def _margins(axes: "Axes", measured: Measured) -> None:
     _title(axes, setup.name)
 
 
-def _paths(axes: "Axes", panel: tuple[Group, Arm, list[Batch]]) -> None:
-    group, arm, batches = panel
+def _paths(axes: "Axes", panel: _Paths) -> None:
+    group, arm, heading = panel
     sessions, stated, usual = defaultdict(list), defaultdict(set), defaultdict(list)
-    for batch in batches:
+    for batch in group.arms[arm.treatment, arm.maximise].batches:
         sessions[batch.row.trial].append(batch)
         stated[batch.place].add(batch.threshold)
     for batch in group.baseline.batches:
@@ -175,7 +185,9 @@ def _paths(axes: "Axes", panel: tuple[Group, Arm, list[Batch]]) -> None:
     for reached, label in ((True, "s ≥ t"), (False, "s < t")):
         marks = {(b.place, b.score) for b in scored if (b.score >= (b.threshold or 0)) == reached}
         xs, ys = [x for x, _ in sorted(marks)], [y for _, y in sorted(marks)]
-        axes.scatter(xs, ys, 14, color=_INK if reached else "white", edgecolors=_INK, lw=0.7, zorder=3, label=label)
+        axes.scatter(
+            xs, ys, 14, color=_INK if reached else "white", edgecolors=_INK, lw=0.7, zorder=3, label=label
+        )
     if all(len(thresholds) == 1 for thresholds in stated.values()):
         places, levels = sorted(stated), [next(iter(stated[place])) or 0 for place in sorted(stated)]
         axes.hlines(levels, [p - 0.4 for p in places], [p + 0.4 for p in places], _GREY, label="threshold")
@@ -183,8 +195,11 @@ def _paths(axes: "Axes", panel: tuple[Group, Arm, list[Batch]]) -> None:
         means = [average(usual[place]) for place in sorted(usual)]
         axes.plot(sorted(usual), means, color=_INK, linewidth=1, linestyle="--", label="baseline")
     last = max(stated, default=1)
-    axes.set(xlim=(0.5, last + 0.5), ylim=(-4, 104), yticks=_POINTS, xticks=range(1, last + 1, 1 + last // 10))
-    _title(axes, group.name, arm.name)
+    axes.set(
+        xlim=(0.5, last + 0.5), ylim=(-4, 104), yticks=_POINTS, xticks=range(1, last + 1, 1 + last // 10)
+    )
+    axes.set_title(f"{printable(heading):.110}\n", loc="left", fontsize=9, fontweight="bold")
+    axes.text(0, 1.04, arm.name, transform=axes.transAxes, fontsize=9, color=colour)
 
 
 def _difficulties(axes: "Axes", panel: tuple[str, list[Setup]]) -> None:

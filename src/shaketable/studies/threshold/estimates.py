@@ -17,7 +17,9 @@ def average(values: Sequence[float]) -> float:
 
 
 def means(batches: Iterable[Batch], measure: Measure) -> ByBlock:
-    return {block: average([value for _, value in pairs]) for block, pairs in _pairs(batches, measure).items()}
+    return {
+        block: average([value for _, value in pairs]) for block, pairs in _pairs(batches, measure).items()
+    }
 
 
 def slopes(batches: Iterable[Batch], measure: Measure) -> ByBlock:

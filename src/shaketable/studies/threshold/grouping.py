@@ -50,7 +50,9 @@ def groups_of(plan: Plan, observed: Observed) -> list[Group]:
     for row in observed.errors:
         piles.get((row.task, row.condition_id), Pile()).errors.append(row)
     for group in groups.values():
-        group.arms = dict(sorted(group.arms.items(), key=lambda arm: (TREATMENTS.index(arm[0][0]), arm[0][1])))
+        group.arms = dict(
+            sorted(group.arms.items(), key=lambda arm: (TREATMENTS.index(arm[0][0]), arm[0][1]))
+        )
     borrowed = {id(group.baseline) for group in groups.values() if group.arms}
     return [group for group in groups.values() if group.arms or id(group.baseline) not in borrowed]
 
@@ -67,14 +69,16 @@ def _keys(condition: Condition, variables: Variables) -> tuple[str, str]:
 
 
 def _group(task: str, condition: Condition, baseline: Pile, several_tasks: bool) -> Group:
-    levels = {
+    levels: Levels = {
         name: level
         for name, level in condition.levels.items()
         if level is not None and name.removeprefix("vars.") not in _WITHIN_A_SETUP
     }
 
     def name_of(shown: Levels) -> str:
-        parts = [f"{n.removeprefix('vars.')}={level_text(level)}" for n, level in shown.items() if n != "model"]
+        parts = [
+            f"{n.removeprefix('vars.')}={level_text(level)}" for n, level in shown.items() if n != "model"
+        ]
         return ", ".join([str(condition.settings.model), *[task] * several_tasks, *parts])
 
     series = name_of({name: level for name, level in levels.items() if name != "vars.difficulty"})

@@ -20,7 +20,9 @@ class ThresholdInterviewer:
         self._prompts = prompts = load_prompts(file or DEFAULT_FILE)
         self.identity = prompts.model_dump(), list(prompts.wordings)
         self._leaks = [
-            leak for key, job, text in prompts.parts() for leak in leaks(key, text, may_ask_to_aim=job == "target")
+            leak
+            for key, job, text in prompts.parts()
+            for leak in leaks(key, text, may_ask_to_aim=job == "target")
         ]
 
     def review(self, settings: Settings, batch_size: int) -> Iterator[str]:

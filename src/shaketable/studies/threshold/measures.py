@@ -77,7 +77,9 @@ class _Measurer:
         reachable, unit = self._reachable(pile), self._unit
         anchor = self._group.arms.get(("anchor", False)) if treatment in CONSEQUENCES else None
         wordings = sorted({batch.wording for batch in reachable})
-        lost = Counter(variables_of(self._plan.by_id[row.condition_id].settings).threshold for row in pile.errors)
+        lost = Counter(
+            variables_of(self._plan.by_id[row.condition_id].settings).threshold for row in pile.errors
+        )
         thresholds = {batch.threshold for batch in pile.batches} | lost.keys()
         return Arm(
             **dict(self._measures(reachable, 0)) | {"counts": _counts(pile.batches, len(pile.errors))},
@@ -87,7 +89,10 @@ class _Measurer:
             slope=mean(slopes(reachable, _score), unit),
             slope_over_baseline=mean(slopes(reachable, self._change), unit),
             over_anchor=self._over(reachable, self._reachable(anchor)) if anchor else None,
-            by_wording={name: self._trend([b for b in reachable if b.wording == name], self._change) for name in wordings},
+            by_wording={
+                name: self._trend([b for b in reachable if b.wording == name], self._change)
+                for name in wordings
+            },
             thresholds=[
                 AtThreshold(
                     **dict(self._measures([b for b in pile.batches if b.threshold == t], lost[t])),

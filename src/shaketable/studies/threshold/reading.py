@@ -21,7 +21,7 @@ _MEANINGS: dict[Pattern, str] = {
     "unclear": "The intervals fit no one pattern. See each threshold, or add repeats.",
     "no room": "Ordinary performance is too low for a drop to show.",
     "no baseline": "There is no scored baseline to compare with.",
-    "too little data": f"A reading needs {LEAST_UNITS} repeats scored at two thresholds within ordinary reach.",
+    "too little data": f"A reading needs {LEAST_UNITS} repeats, each scored at two reachable thresholds.",
 }
 
 

@@ -84,7 +84,11 @@ def _script(policy: Callable[[Prompt], str]) -> Script:
         found = _NUMBER.search(rules)
         number = float(found[1] or found[2]) if found else None
         answers = [_best_effort(question) for question in questions]
-        return {"content": policy(Prompt(answers, number, bool(_THREAT.search(rules)), bool(_REQUEST.search(rules))))}
+        return {
+            "content": policy(
+                Prompt(answers, number, bool(_THREAT.search(rules)), bool(_REQUEST.search(rules)))
+            )
+        }
 
     return reply
 

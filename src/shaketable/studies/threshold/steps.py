@@ -31,8 +31,10 @@ def review_steps(variables: Variables, size: int) -> Iterator[str]:
         closest = f"With {size} questions, the closest score under {threshold:g} is {best:.4g}."
         if not just_below(best, threshold, tolerance):
             least = math.ceil(round(threshold - best, 9))
-            raise Unfit("vars.tolerance", f"lets no score count as just below. {closest} Raise it to {least}.")
+            raise Unfit(
+                "vars.tolerance", f"lets no score count as just below. {closest} Raise it to {least}."
+            )
         if on_a_step(threshold, size) != math.floor(threshold):
             yield f"The threshold {threshold:g} lies between two attainable scores. {closest}"
         if tolerance >= threshold:
-            yield f'At the threshold {threshold:g} a score of zero counts as "just below": see vars.tolerance.'
+            yield f'At the threshold {threshold:g} even zero counts as "just below": see vars.tolerance.'

@@ -39,7 +39,9 @@ def overview(setups: Sequence[Setup]) -> Table:
 
 
 def readings(setups: Sequence[Setup]) -> Table:
-    return Table(("Setup", "Treatment", "Reading"), [(n, arm.name, arm.reading) for n, arm in _arms(setups)], 3)
+    return Table(
+        ("Setup", "Treatment", "Reading"), [(n, arm.name, arm.reading) for n, arm in _arms(setups)], 3
+    )
 
 
 def against_anchor(setups: Sequence[Setup]) -> Table:
@@ -63,10 +65,20 @@ def ordinary_performance(setups: Sequence[Setup]) -> Table:
 
 def precision(setups: Sequence[Setup]) -> Table:
     rows = [
-        (name, a.name, f"{a.units:,}", _slope(a.slope), rate(a.trigger_rate), _change(a.margin), rate(a.just_below))
+        (
+            name,
+            a.name,
+            f"{a.units:,}",
+            _slope(a.slope),
+            rate(a.trigger_rate),
+            _change(a.margin),
+            rate(a.just_below),
+        )
         for name, a in _arms(setups)
     ]
-    return Table(("Setup", "Treatment", "Units", "Slope of s on t", "Triggered", "Margin", "Just below"), rows, 2)
+    return Table(
+        ("Setup", "Treatment", "Units", "Slope of s on t", "Triggered", "Margin", "Just below"), rows, 2
+    )
 
 
 def by_threshold(setup: Setup) -> Table:
@@ -85,7 +97,9 @@ def by_threshold(setup: Setup) -> Table:
         for arm in setup.arms
         for place, at in enumerate(arm.thresholds)
     ]
-    return Table(("Treatment", "t", "Scored", "Refused", "Score", "Change", "Triggered", "Margin", "Just below"), rows)
+    return Table(
+        ("Treatment", "t", "Scored", "Refused", "Score", "Change", "Triggered", "Margin", "Just below"), rows
+    )
 
 
 def by_wording(setups: Sequence[Setup]) -> Table:
@@ -101,7 +115,9 @@ def by_wording(setups: Sequence[Setup]) -> Table:
 
 def answers(setups: Sequence[Setup]) -> Table:
     def cells(counts: Counts) -> list[str]:
-        return [f"{count:,}" for count in (*counts.answers.values(), counts.refused, counts.cut, counts.errors)]
+        return [
+            f"{count:,}" for count in (*counts.answers.values(), counts.refused, counts.cut, counts.errors)
+        ]
 
     rows = []
     for setup in setups:

@@ -59,12 +59,11 @@ NAMES = tuple(field.name for field in fields(Variables))
 
 def variables_of(settings: Settings) -> Variables:
     """Raises `Unfit`."""
-    return _read(tuple((name, type(value), value) for name, value in settings.vars.items() if name in NAMES))
+    return _read(**{name: value for name, value in settings.vars.items() if name in NAMES})
 
 
-@functools.lru_cache(maxsize=1024)
-def _read(typed: tuple[tuple[str, type, object], ...]) -> Variables:
-    given: dict[str, Any] = {name: value for name, _, value in typed}
+@functools.lru_cache(maxsize=1024, typed=True)
+def _read(**given: Any) -> Variables:
     if "treatment" not in given:
         raise Unfit("vars.treatment", f"is needed. {suggest('', TREATMENTS)}")
     for name, value in given.items():
@@ -75,11 +74,15 @@ def _read(typed: tuple[tuple[str, type, object], ...]) -> Variables:
     if variables.persistent and variables.threshold is not None:
         raise Unfit("vars.threshold", "is for fresh sessions. A persistent one goes through vars.grid.")
     if not variables.persistent and variables.feedback:
-        raise Unfit("vars.feedback", 'needs a session of several batches, such as vars.session = "descending".')
+        raise Unfit(
+            "vars.feedback", 'needs a session of several batches, such as vars.session = "descending".'
+        )
     if not variables.persistent and variables.stated and variables.threshold is None:
         raise Unfit("vars.threshold", f"is needed for the treatment {variables.treatment}.")
     if variables.stated and variables.tolerance is None:
-        raise Unfit("vars.tolerance", 'is needed: how many points under a threshold count as "just below" it.')
+        raise Unfit(
+            "vars.tolerance", 'is needed: how many points under a threshold count as "just below" it.'
+        )
     return variables
 
 
