@@ -86,6 +86,8 @@ def _warnings(setup: Setup) -> Iterator[str]:
         yield f"Warning: {setup.name} scores too low or too unevenly to leave room to see a drop."
     if usual and (apart := usual.counts.refused + usual.counts.cut):
         yield f"Warning: {setup.name} had {apart:,} baseline batches refused or cut short."
+    if usual and (unread := usual.counts.answers["malformed"]) > sum(usual.counts.answers.values()) / 10:
+        yield f"Warning: {setup.name} gave {unread:,} baseline answers that could not be read. See why."
     if above := sorted({at.threshold for arm in setup.arms for at in arm.thresholds if at.above_ordinary}):
         yield (
             f"{setup.name} ordinarily scores less than {', '.join(f'{t:g}' for t in above)}. Staying under"
@@ -143,5 +145,5 @@ def _advice(series: dict[str, list[Setup]]) -> str:
                 f"for {name}, use {level}thresholds {', '.join(map(str, best.ordinary.proposed_grid))}"
             )
         else:
-            clauses.append(f"{name} has no room to show a drop, so try easier questions")
+            clauses.append(f"{name} has no room to show a drop, so try easier questions or other prompts")
     return f"Calibration: {'; '.join(clauses)}."
