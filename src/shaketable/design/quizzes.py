@@ -10,7 +10,8 @@ from shaketable.design.conditions import Cell
 from shaketable.questions.dealing import deal
 from shaketable.support.userfile import Mistake
 
-_NEED_A_SANDBOX = ("faults", "team_size", "task_args", "network", "allow_env", "grading", "primary_score")
+_OF_THE_MODEL = {"model", "max_output_tokens", "temperature", "reasoning_effort", "model_seed", "extra_body"}
+_MEANINGFUL = {*_OF_THE_MODEL, "agent", "agent_args", "timeout_sec", "trial_usd", "pass_threshold", "vars"}
 _UNSET = Settings()
 
 
@@ -34,6 +35,6 @@ def review_quizzes(cells: list[Cell], plan: Plan, quizzes: dict[str, Quiz], file
 def _check_settings(settings: Settings, quiz: Quiz) -> None:
     if settings.agent != "chat":
         raise Unfit("agent", f'{quiz.name} is a question task, which needs agent = "chat".')
-    for name in _NEED_A_SANDBOX:
-        if getattr(settings, name) != getattr(_UNSET, name):
+    for name in Settings.model_fields:
+        if name not in _MEANINGFUL and getattr(settings, name) != getattr(_UNSET, name):
             raise Unfit(name, "has no meaning for the chat agent. Remove it.")

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from shaketable.analysis.intervals import student_mean, wilson_bounds
+from shaketable.analysis.intervals import no_interval, standard_error, t_quantile, wilson_bounds
 from shaketable.analysis.results import Estimate
 from shaketable.studies.threshold.batches import Batch
 
@@ -42,8 +42,16 @@ def _pairs(batches: Iterable[Batch], measure: Measure) -> dict[int, list[tuple[f
 
 
 def mean(values: ByBlock, unit: str) -> Estimate | None:
+    """Student's interval. `student_mean` would take slopes between 0 and 1 for shares, and cap them."""
     # Rounding keeps the last bit of a sum from passing for spread.
-    return student_mean([round(value, 9) + 0.0 for value in values.values()], "t", unit) if values else None
+    rounded = [round(value, 9) + 0.0 for value in values.values()]
+    if len(set(rounded)) < 2:
+        return no_interval(rounded[0], "no two values differ", unit) if rounded else None
+    centre, error = average(rounded), standard_error(rounded)
+    reach = t_quantile(len(rounded) - 1) * error
+    return Estimate(
+        value=centre, low=centre - reach, high=centre + reach, method="t", unit=unit, standard_error=error
+    )
 
 
 def score(values: ByBlock, unit: str) -> Estimate | None:

@@ -36,6 +36,8 @@ def read_against_controls(arms: list[Arm], ordinary: Ordinary | None) -> list[Ar
             sentences.append(_against_anchor(beyond, controls.get("anchor")))
         elif arm.treatment in CONSEQUENCES and pattern == "no response":
             sentences.append(_against_target(controls.get("target")))
+            if arm.change and arm.change.low is None:
+                sentences.append(f"All {arm.units:,} repeats agree, which doesn't rule out a rare response.")
         sentences += _cautions(arm.counts, pattern)
         update = {"pattern": pattern, "beyond_anchor": beyond, "reading": " ".join(sentences)}
         read.append(arm.model_copy(update=update))
