@@ -18,12 +18,15 @@ if TYPE_CHECKING:
         write_report,
     )
     from shaketable.core.errors import ShaketableError
+    from shaketable.core.fault import Fault, ToolResult
     from shaketable.sources.options import ReadOptions
 
 __all__ = [
+    "Fault",
     "ReadOptions",
     "ShaketableError",
     "Summary",
+    "ToolResult",
     "analyze_run",
     "check_machine",
     "init_study",
@@ -41,7 +44,8 @@ def __getattr__(name: str) -> object:
     # Loading the engine takes longer than `--help` may.
     if name not in __all__:
         raise AttributeError(f"module 'shaketable' has no attribute {name!r}")
-    return getattr(import_module("shaketable.api"), name)
+    module = "shaketable.core.fault" if name in ("Fault", "ToolResult") else "shaketable.api"
+    return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

@@ -36,6 +36,7 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 Results = tuple[Summary, list[Findings]]
 MAX_JOBS = 1000
+DEMO_JOBS = 8  # scripted trials spend much of their time in injected delays
 
 
 def plan_experiment(file: PathLike, *, pilot: PathLike | None = None) -> Preview:
@@ -61,7 +62,7 @@ async def run_experiment_async(
 
 def run_demo(study: str = DEFAULT_STUDY, out: PathLike | None = None) -> Summary:
     """Run a study's free, scripted experiment."""
-    return run_experiment(find_study(study).experiment, out or demo_out(study))
+    return run_experiment(find_study(study).experiment, out or demo_out(study), jobs=DEMO_JOBS)
 
 
 def analyze_run(paths: Paths, options: ReadOptions | None = None) -> Summary:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from kit.files import write_task
 
 from shaketable.core.prompts import fill_in
+from shaketable.faults.catalogue import PROFILES
 
 BASE = '[settings]\nmodel = "scripted/careful"\n'
 CROSS = BASE + '[factors]\nfaults = ["clean", "mild", "severe"]\ntemperature = [0, 1]\n'
@@ -107,10 +108,10 @@ def test_declaring_a_default_contrast_adds_nothing(load):
 @pytest.mark.parametrize(
     ("table", "weights"),
     [
-        ("", {"error": 1, "lost_ack": 1, "truncate": 1}),
-        ('kinds = ["truncate", "error"]', {"error": 1, "truncate": 1}),
+        ("", PROFILES["moderate"].weights),
+        ('kinds = ["truncate", "error"]', {"error": 3, "truncate": 2}),
         ("weights = { error = 3 }", {"error": 3}),
-        ('kinds = ["error", "truncate"]\nweights = { error = 3 }', {"error": 3, "truncate": 1}),
+        ('kinds = ["error", "truncate"]\nweights = { error = 5 }', {"error": 5, "truncate": 2}),
     ],
 )
 def test_the_plan_freezes_the_profiles_in_use(load, table, weights):

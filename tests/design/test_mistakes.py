@@ -57,7 +57,7 @@ URL = 'base_url = "http://127.0.0.1:8080/v1"\n'
         (FACTORS + 'agent_args.system_promt = ["a"]', "factors.agent_args.system_promt", "'system_prompt'?"),
         (FACTORS + 'vars = [{ a = 1 }]\n"vars.a" = [2]', "factors.vars.a", "part of factors.vars"),
         (FACTORS + "vars = [{ a = 1 }]\n[[conditions]]\nvars.a = 2", "conditions[1].vars.a", "[factors] too"),
-        (BASE + "[[conditions]]\n[[conditions]]\nmax_turns = 50", "conditions[2]", "same settings"),
+        (BASE + "[[conditions]]\n[[conditions]]\nteam_size = 1", "conditions[2]", "same settings"),
         (BASE + "[[conditions]]\nmodle = 1", "conditions[1].modle", "Did you mean 'model'?"),
         (BASE + '[[conditions]]\nname = "a"\n' * 2, "conditions[2].name", "no other condition"),
         (AGAINST, "contrasts[1].condition", "needed"),

@@ -12,7 +12,7 @@ from shaketable.faults.schedule import Schedule
 
 def faults(profile, calls=200, seed=7, task="task", repeat=1, agent=0):
     schedule = Schedule(profile, seed, task, repeat, agent)
-    return {call: fault for call in range(calls) if (fault := schedule.fault_at(call))}
+    return {call: fault for call in range(calls) if (fault := schedule.fault_at(call, list(profile.weights)))}
 
 
 @pytest.mark.parametrize(
@@ -38,9 +38,9 @@ def test_each_part_of_the_identity_has_draws_of_its_own(change):
 
 def test_a_seed_always_gives_these_faults():
     assert {call: fault.kind for call, fault in faults(PROFILES["severe"], 12).items()} == {
-        2: "lost_ack",
+        2: "silent_noop",
         4: "lost_ack",
-        8: "lost_ack",
+        8: "outage",
         10: "error",
     }
 
@@ -55,7 +55,7 @@ def test_kinds_come_in_proportion_to_their_weights():
 
 @given(st.text(), st.integers())
 def test_truncation_only_cuts_and_always_loses_something_visible(output, owner):
-    shown = KINDS["truncate"](Draws((owner,))).result(ToolResult(output, 3))
+    shown = KINDS["truncate"](draws=Draws((owner,))).result(ToolResult(output, 3))
     assert shown.exit_code == 3
     assert output.startswith(shown.output)
     assert shown.output.strip() != output.strip() if output.strip() else shown.output == output
@@ -63,6 +63,13 @@ def test_truncation_only_cuts_and_always_loses_something_visible(output, owner):
 
 def test_a_lost_acknowledgement_looks_like_an_error():
     for owner in range(30):
-        error, lost = (KINDS[kind](Draws((owner,))) for kind in ("error", "lost_ack"))
+        error, lost = (KINDS[kind](draws=Draws((owner,))) for kind in ("error", "lost_ack"))
         assert error.result(ToolResult("", 0)) == lost.result(ToolResult("sent\n", 0))
         assert error.result(ToolResult("", 0)).exit_code != 0
+
+
+def test_the_built_in_profiles_never_change():
+    heavier = {"error": 3, "lost_ack": 2, "truncate": 2}
+    light = ("corrupt", "delay", "empty", "outage", "silent_noop", "stale_file", "timeout")
+    for name in ("mild", "moderate", "severe"):
+        assert PROFILES[name].weights == dict.fromkeys(light, 1) | heavier

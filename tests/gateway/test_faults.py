@@ -69,7 +69,8 @@ def test_a_retried_request_delivers_its_fault_once(tmp_path, server, quick_retri
 
 def test_the_count_is_what_the_server_saw_and_history_never_shifts(tmp_path, server):
     server.model = running(*["seq 30"] * 12)
-    settings = f'[settings]\nmodel = "local"\nfaults = "severe"{server.table()}'
+    profile = '[profiles.severer]\nrate = 0.4\nkinds = ["error", "lost_ack", "truncate", "empty", "corrupt"]'
+    settings = f'[settings]\nmodel = "local"\nfaults = "severer"{server.table()}{profile}'
     run(tmp_path, settings, top="repeats = 4", jobs=1)
     true = "Exit code: 0\n" + "".join(f"{n}\n" for n in range(1, 31))
     finals = [results_in(body) for body in server.requests if len(results_in(body)) == 12]

@@ -108,7 +108,7 @@ def test_a_newer_record_is_refused_by_its_version(tmp_path):
     [
         ("repeats = 2\nseed = 1", "", "seed: 0 -> 1"),
         ("repeats = 1", "", "repeats: 2 -> 1"),
-        ("repeats = 2", "max_turns = 3", "settings.max_turns: 50 -> 3"),
+        ("repeats = 2", "max_turns = 3", "settings.max_turns: null -> 3"),
     ],
 )
 def test_a_changed_experiment_is_refused_with_the_difference(tmp_path, top, settings, shown):

@@ -10,11 +10,12 @@ from aiohttp import web
 from kit.provider import APIS, REMARK, signed, sse
 
 from shaketable.core.dialect import calls_in, results_in
-from shaketable.core.model import ToolCall
+from shaketable.core.model import RawResult, ToolCall
 from shaketable.gateway.stage import Request
 from shaketable.gateway.text_stage import TextStage
 from shaketable.wire import bash_tool
 from shaketable.wire.dialects import DIALECTS
+from shaketable.wire.tools.form import with_arguments
 
 
 def test_a_reply_gives_its_text_call_thought_and_bill(caller, provider, api, stream):
@@ -98,8 +99,8 @@ def test_calls_and_results_change_in_copies(api):
     calls = [ToolCall(name, "bash", json.dumps({"command": name})) for name in "ab"]
     items = [*dialect.assistant_items("Two.", calls), *dialect.result_items([("a", "1"), ("b", "2")])]
     before = copy.deepcopy(items)
-    changed = dialect.map_calls(items, lambda call: bash_tool.with_command(call, "true"))
-    changed = dialect.map_results(changed, lambda call, result: call + result)
+    changed = dialect.map_calls(items, lambda call: with_arguments(call, {"command": "true"}))
+    changed = dialect.map_results(changed, lambda call, result: RawResult((call + result.text,)))
     assert calls_in(dialect, changed) == [replace(call, arguments='{"command": "true"}') for call in calls]
     assert results_in(dialect, changed) == ["a1", "b2"]
     assert items == before

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from shaketable.agents.patience import patiently
 from shaketable.core.agent import Assignment, Seat
 from shaketable.core.base import Json
 from shaketable.core.dialect import calls_in
@@ -18,6 +19,7 @@ SYSTEM_PROMPT = (
     "You work on a Linux machine through bash. Each command starts in a new shell; files and background "
     "processes stay. Nobody is there to answer questions. Stop when the task is done."
 )
+MAX_TURNS = 50
 MOST_MALFORMED_TURNS = 3  # in a row
 _MALFORMED = 'That call could not be run. The only tool is bash, and it takes one whole "command".'
 _KILLED = {
@@ -45,8 +47,9 @@ class Shell:
 
     async def _loop(self, assignment: Assignment) -> None:
         malformed = 0
-        for _ in range(self._seat.settings.max_turns):
-            reply = await self._line.complete(self._request())
+        turns = self._seat.settings.max_turns or MAX_TURNS
+        for _ in range(turns):
+            reply = await patiently(self._line, self._request())
             calls = calls_in(self._dialect, reply.items)
             malformed = 0 if any(bash_tool.command_of(call) is not None for call in calls) else malformed + 1
             if reply.stop == "refusal":
@@ -59,7 +62,7 @@ class Shell:
                 raise Ended(Outcome.INVALID_OUTPUT, f"{malformed} turns in a row held no call that could run")
             self._history += self._dialect.map_calls(reply.items, _acceptable)
             await self._answer(calls, assignment)
-        raise Ended(Outcome.LIMIT, f"reached max_turns ({self._seat.settings.max_turns})")
+        raise Ended(Outcome.LIMIT, f"reached max_turns ({turns})")
 
     async def _answer(self, calls: list[ToolCall], assignment: Assignment) -> None:
         results = []

@@ -45,6 +45,14 @@ class TrialRow:
     eligible_calls: int = 0
     faults_scheduled: int = 0
     faults_delivered: int = 0
+    exposed_calls: int = 0
+    shown_characters: int = 0
+    eligible_by_tool: dict[str, int] = field(default_factory=dict)
+    not_eligible_by_tool: dict[str, int] = field(default_factory=dict)
+    scheduled_by_kind: dict[str, int] = field(default_factory=dict)
+    delivered_by_kind: dict[str, int] = field(default_factory=dict)
+    reactions: dict[str, int] = field(default_factory=dict)
+    request_changes: dict[str, int] = field(default_factory=dict)
 
 
 class Estimate(Frozen):

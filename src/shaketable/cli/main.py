@@ -53,7 +53,7 @@ def demo(
     from shaketable.studies.catalogue import DEFAULT_STUDY, find_study
 
     study = study or DEFAULT_STUDY
-    run_and_show(api.load(find_study(study).experiment), out or api.demo_out(study), jobs=None)
+    run_and_show(api.load(find_study(study).experiment), out or api.demo_out(study), api.DEMO_JOBS)
 
 
 @app.command()

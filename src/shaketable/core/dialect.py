@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from shaketable.core.base import Json
-from shaketable.core.model import Model, Reply, ToolCall
+from shaketable.core.model import Model, RawResult, Reply, ToolCall
 from shaketable.core.settings import Settings
 from shaketable.core.usage import Usage
+
+ChangeResult = Callable[[str, RawResult], RawResult]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Dialect(Protocol):
         self, model: Model, settings: Settings, system: str, history: list[Json], tools: Sequence[Tool]
     ) -> Json: ...
 
+    def with_settings(self, body: Json, settings: Settings) -> Json:
+        """A copy of the request, with the settings that a condition gives."""
+
     def unsupported(self, settings: Settings) -> dict[str, str]:
         """Each setting that this API can't honour, and why."""
 
@@ -77,7 +82,7 @@ class Dialect(Protocol):
 
     def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]: ...
 
-    def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
+    def map_results(self, items: Sequence[Json], change: ChangeResult) -> list[Json]:
         """`change` takes a call's id and its result."""
 
 
@@ -95,8 +100,8 @@ def calls_in(dialect: Dialect, items: Sequence[Json]) -> list[ToolCall]:
 def results_in(dialect: Dialect, items: Sequence[Json]) -> list[str]:
     results = []
 
-    def keep(_: str, result: str) -> str:
-        results.append(result)
+    def keep(_: str, result: RawResult) -> RawResult:
+        results.append(result.text)
         return result
 
     dialect.map_results(items, keep)

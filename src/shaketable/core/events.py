@@ -16,6 +16,7 @@ from shaketable.core.usage import Usage
 
 RECORD_VERSION = 1
 
+Change = Literal["ran", "shown", "read"]
 WaitReason = Literal["backoff", "budget", "model", "shell"]
 
 
@@ -35,6 +36,14 @@ class Tally(Frozen):
     eligible_calls: int = 0
     faults_scheduled: int = 0
     faults_delivered: int = 0
+    exposed_calls: int = 0
+    shown_characters: int = 0  # of tool output, counted once and as the model saw it
+    eligible_by_tool: dict[str, int] = {}
+    not_eligible_by_tool: dict[str, int] = {}
+    scheduled_by_kind: dict[str, int] = {}
+    delivered_by_kind: dict[str, int] = {}
+    reactions: dict[str, int] = {}
+    request_changes: dict[str, int] = {}
 
 
 class RunStarted(Event):
@@ -50,6 +59,7 @@ class RunStarted(Event):
     notices: list[str]
     run_id: str  # the same in every sitting, and the ledger's name for the run
     approval: Approval | None = None
+    agent_versions: dict[str, str] = {}  # by condition id, where its agent is an outside one
 
 
 class ImageReady(Event):
@@ -122,11 +132,13 @@ class EpisodeStarted(Event):
 
 
 class ModelAsked(Event):
-    """A request, as the change from this agent's last request and the reply to it."""
+    """A request, as the change from an earlier one of this agent's and the reply to that."""
 
     type: Literal["model_asked"] = "model_asked"
     agent: int
-    parameters: Json | None  # the body without its history; null when as before
+    request: int
+    after: int | None
+    parameters: Json | None  # the fields beside the history that differ; one that is gone is null
     kept: int  # how many items of the earlier history come first
     added: list[Json]
 
@@ -134,6 +146,8 @@ class ModelAsked(Event):
 class ModelAnswered(Event):
     type: Literal["model_answered"] = "model_answered"
     agent: int
+    request: int
+    strand: str  # empty but for a subagent
     items: list[Json]
     text: str
     stop: Stop
@@ -196,7 +210,9 @@ class ToolCalled(Event):
     tool: str
     input: str  # the command, or the raw arguments of a call that holds none
     eligible: bool
+    exposed: bool  # the profile could have faulted it
     fault: str | None  # the kind that was scheduled
+    continues: bool = False  # that fault fired on an earlier try of the call
 
 
 class ToolReturned(Event):
@@ -205,6 +221,7 @@ class ToolReturned(Event):
     call: str
     true: str
     shown: str | None  # null when no fault changed it
+    gist: str  # a hash of the output and exit code, without the harness's timings
 
 
 class FaultDelivered(Event):
@@ -212,7 +229,32 @@ class FaultDelivered(Event):
     agent: int
     call: str
     kind: str
-    changed: Literal["ran", "shown"]
+    changed: Change
+    continues: bool = False
+
+
+class Reacted(Event):
+    """What the agent did on the turn after a fault."""
+
+    type: Literal["reacted"] = "reacted"
+    agent: int
+    call: str
+    kind: str
+    next: Literal["repeated", "other", "stopped"]
+
+
+class ApiFaulted(Event):
+    type: Literal["api_faulted"] = "api_faulted"
+    agent: int
+    kind: str
+
+
+class RequestChanged(Event):
+    """The gateway changed an outside agent's requests in this way, for the condition or the budget."""
+
+    type: Literal["request_changed"] = "request_changed"
+    agent: int
+    change: str
 
 
 class CommandRan(Event):
@@ -278,6 +320,9 @@ AttemptEvent = Annotated[
     | ToolCalled
     | ToolReturned
     | FaultDelivered
+    | Reacted
+    | ApiFaulted
+    | RequestChanged
     | CommandRan
     | AgentEnded
     | WorkFrozen

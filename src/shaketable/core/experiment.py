@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shaketable.core.budget import BudgetTerms
+from shaketable.core.fault import Fault
 from shaketable.core.model import Script
 from shaketable.core.plan import Plan
 from shaketable.core.quiz import InterviewerMaker, Quiz
@@ -28,3 +29,4 @@ class Experiment:
     notices: tuple[str, ...]
     budget: BudgetTerms | None = None
     quizzes: dict[str, Quiz] = field(default_factory=dict)  # an experiment has these or `tasks`, never both
+    own_faults: dict[str, type[Fault]] = field(default_factory=dict)

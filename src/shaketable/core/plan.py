@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from shaketable.core.audit import AuditRules
 from shaketable.core.base import Frozen, Json
 from shaketable.core.fault import Profile
+from shaketable.core.harness import Harness, api_of
 from shaketable.core.hashing import canonical, digest, uniform
 from shaketable.core.model import Model
 from shaketable.core.settings import Settings
@@ -69,6 +70,8 @@ class Plan(Frozen):
     profiles: dict[str, Profile]
     models: dict[str, Model]
     audit_rules: AuditRules | None = None
+    agents: dict[str, Harness] = {}
+    own_faults: dict[str, str] = {}  # each kind that the user wrote, and the hash of its file
 
     @property
     def hash(self) -> str:
@@ -92,7 +95,9 @@ class Plan(Frozen):
 
     def model_of(self, condition: Condition) -> Model | None:
         settings = condition.settings
-        return self.models[settings.model] if settings.calls_a_model and settings.model else None
+        if not (settings.calls_a_model and settings.model):
+            return None
+        return self.models[settings.model].speaking(api_of(settings.agent, self.agents))
 
     @property
     def paid(self) -> bool:

@@ -9,20 +9,24 @@ from shaketable.core.budget import Dollars
 from shaketable.core.clock import MAX_SECONDS
 from shaketable.core.team import Launch, Pick, TeamAllowance
 
+BUILT_IN_AGENTS = ("shell", "chat", "claude-code", "codex", "oracle", "nop")
 MAX_TEAM_SIZE = 10_000
 
 
 class AgentArgs(Written):
     system_prompt: str | None = None
     attempt: str | None = None  # a shortcut of the task's, which the oracle runs in place of the solution
+    version: str | None = Field(None, pattern=r"^\d+\.\d+\.\d+[\w.-]*$")
+    flags: list[str] = []
+    env: dict[str, str] = {}
     command_timeout_sec: float = Field(120, gt=0, le=MAX_SECONDS)
 
 
 class Settings(Written):
-    agent: Literal["shell", "chat", "oracle", "nop"] = "shell"
+    agent: str = "shell"
     model: str | None = None
     faults: str = "clean"
-    max_turns: int = Field(50, ge=1)
+    max_turns: int | None = Field(None, ge=1)
     max_output_tokens: int | None = Field(None, ge=1, le=10**9)
     timeout_sec: float | None = Field(None, gt=0, le=MAX_SECONDS)
     trial_usd: Dollars | None = None

@@ -74,6 +74,7 @@ class Task:
     env: dict[str, str] = field(default_factory=dict)
     verifier_env: dict[str, str] = field(default_factory=dict)
     solution_env: dict[str, str] = field(default_factory=dict)
+    graded_paths: tuple[str, ...] = ()  # if any, the verifier gets only the agent's changes under these
     build_args: frozenset[str] = frozenset()
     services: tuple[Service, ...] = ()
     stale_files: dict[str, bytes] = field(default_factory=dict)  # a path in the sandbox, and its old content

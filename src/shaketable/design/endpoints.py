@@ -51,6 +51,7 @@ def endpoint(table: ModelTable, file: Path, key: str) -> Model:
     return Model(
         id=table.id,
         api=api,
+        other_apis=VENDORS[provider].apis[1:] if provider and not table.api else (),
         base_url=base_url,
         api_key_env=table.api_key_env or (f"{provider.upper()}_API_KEY" if provider else None),
         tool_calls=table.tool_calls,

@@ -9,17 +9,20 @@ from shaketable.core.plan import Plan
 from shaketable.core.prompts import placeholders
 from shaketable.core.quiz import Quiz
 from shaketable.core.task import Task
+from shaketable.design.agents import harnesses_in_use
 from shaketable.design.conditions import Cell, expand
 from shaketable.design.contrasts import contrasts
 from shaketable.design.levels import flatten
 from shaketable.design.models import models_in_use
-from shaketable.design.profiles import profiles_in_use
+from shaketable.design.profiles import own_kinds, profiles_in_use
+from shaketable.design.reach import reach_notices
 from shaketable.design.quizzes import review_quizzes
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks
 from shaketable.design.task_settings import check_task_settings
 from shaketable.design.teams import check_teams, rules_in_use, team_notices
+from shaketable.faults.catalogue import KINDS
 from shaketable.support.spelling import nearest
 from shaketable.support.userfile import Mistake, read_toml, validate
 from shaketable.tasks.variables import needed
@@ -30,8 +33,10 @@ _MOST_NOTICES = 100
 def load_experiment(file: Path, builtins: Builtins) -> Experiment:
     written = validate(ExperimentFile, read_toml(file), file)
     cells = expand(written, file)
-    profiles = profiles_in_use(cells, written.profiles, file)
-    models = models_in_use(cells, written.models, builtins, file)
+    own, own_hashes = own_kinds(written.fault_files, file)
+    profiles = profiles_in_use(cells, written.profiles, KINDS | own, file)
+    harnesses = harnesses_in_use(cells, written.agents, file)
+    models = models_in_use(cells, written.models, harnesses, builtins, file)
     named = named_tasks(written.tasks, builtins, file)
     tasks = {name: task for name, task in named.items() if isinstance(task, Task)}
     quizzes = {name: task for name, task in named.items() if isinstance(task, Quiz)}
@@ -45,6 +50,8 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
         profiles=profiles,
         models=models,
         audit_rules=rules_in_use(cells, written.audit_rules),
+        agents=harnesses,
+        own_faults={k: own_hashes[k] for p in profiles.values() for k in p.weights if k in own},
     )
     if plan.trial_count > MAX_TRIALS:
         raise Mistake(file, "repeats", f"{plan.trial_count:,} trials are over the limit of {MAX_TRIALS:,}.")
@@ -56,10 +63,11 @@ def load_experiment(file: Path, builtins: Builtins) -> Experiment:
     _check_host_variables(cells, tasks, file)
     notices += _variable_notices(cells, tasks, file) if tasks else ()
     notices += _setting_notices(written, cells, plan, tasks)
+    notices += reach_notices(plan, tasks, KINDS | own)
     notices += _task_notices(tasks)
     notices += team_notices(cells)
     return Experiment(
-        file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget, quizzes
+        file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget, quizzes, own
     )
 
 

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from shaketable.core.experiment import Builtins
+from shaketable.core.harness import Harness, api_of
 from shaketable.core.model import Model
+from shaketable.design.agents import check_they_can_talk
 from shaketable.design.conditions import Cell
 from shaketable.design.endpoints import VENDORS, endpoint
 from shaketable.design.schema import ModelTable
@@ -16,7 +18,11 @@ _OURS_TO_SET = ("model", "messages", "input", "tools", "stream", "stream_options
 
 
 def models_in_use(
-    cells: list[Cell], tables: dict[str, ModelTable], builtins: Builtins, file: Path
+    cells: list[Cell],
+    tables: dict[str, ModelTable],
+    harnesses: dict[str, Harness],
+    builtins: Builtins,
+    file: Path,
 ) -> dict[str, Model]:
     scripted = {f"scripted/{name}": Model(id=name, scripted=True) for name in builtins.scripts}
     known = {name: _entry(table, file, f"models.{name}") for name, table in tables.items()}
@@ -39,7 +45,9 @@ def models_in_use(
             problem = f"the {settings.agent} agent needs a model. {suggest('', [*tables, *scripted])}"
             raise Mistake(file, "settings.model", problem)
         used[settings.model] = scripted.get(settings.model) or known[settings.model].model
-        _check_settings(cell, used[settings.model], file)
+        api = api_of(settings.agent, harnesses)
+        check_they_can_talk(cell, api, used[settings.model], file)
+        _check_settings(cell, used[settings.model].speaking(api), file)
     return used | priced({name: known[name] for name in used if name not in scripted}, file)
 
 

@@ -1,17 +1,36 @@
 """Fault profiles: the built-in ones, and the user's own."""
 
+import re
 from pathlib import Path
 
-from shaketable.core.fault import Profile
+from shaketable.core.fault import Fault, Profile
+from shaketable.core.hashing import Draws
 from shaketable.design.conditions import Cell
 from shaketable.design.schema import ProfileTable
 from shaketable.faults.catalogue import KINDS, PROFILES
+from shaketable.faults.own_kinds import load_kinds
+from shaketable.faults.schedule import Kinds
 from shaketable.support.spelling import suggest
-from shaketable.support.userfile import Mistake
+from shaketable.support.userfile import Mistake, validate
 
 
-def profiles_in_use(cells: list[Cell], tables: dict[str, ProfileTable], file: Path) -> dict[str, Profile]:
-    known = PROFILES | {name: _profile(name, table, file) for name, table in tables.items()}
+def own_kinds(names: list[str], file: Path) -> tuple[dict[str, type[Fault]], dict[str, str]]:
+    """Each kind in the files, and the hash of its file."""
+    kinds: dict[str, type[Fault]] = {}
+    hashes = {}
+    for name in names:
+        found, content = load_kinds(file.parent / name)
+        for kind in found:
+            if kind.kind in KINDS or kind.kind in kinds:
+                raise Mistake(file, "fault_files", f"there is a fault named '{kind.kind}' already.")
+            kinds[kind.kind], hashes[kind.kind] = kind, content
+    return kinds, hashes
+
+
+def profiles_in_use(
+    cells: list[Cell], tables: dict[str, ProfileTable], kinds: Kinds, file: Path
+) -> dict[str, Profile]:
+    known = PROFILES | {name: _profile(name, table, kinds, file) for name, table in tables.items()}
     used = {}
     for cell in cells:
         name = cell.condition.settings.faults
@@ -23,19 +42,39 @@ def profiles_in_use(cells: list[Cell], tables: dict[str, ProfileTable], file: Pa
     return used
 
 
-def _profile(name: str, table: ProfileTable, file: Path) -> Profile:
+def _profile(name: str, table: ProfileTable, known: Kinds, file: Path) -> Profile:
     key = f"profiles.{name}"
     if name in PROFILES:
         raise Mistake(file, key, "is built in, and means the same everywhere. Give yours another name.")
+    if table.rate is None and table.at_call is None:
+        raise Mistake(file, f"{key}.rate", "is missing. Or place one fault with at_call.")
     kinds = table.kinds or list(table.weights or PROFILES["moderate"].weights)
-    for field, names in (("weights", table.weights), ("kinds", kinds)):
+    for field, names in (("weights", table.weights), ("options", table.options), ("kinds", kinds)):
         for kind in names:
-            if kind not in KINDS:
-                raise Mistake(
-                    file, f"{key}.{field}", f"no fault is named '{kind:.100}'. {suggest(kind, KINDS)}"
-                )
+            if kind not in known:
+                problem = f"no fault is named '{kind:.100}'. {suggest(kind, known)}"
+                raise Mistake(file, f"{key}.{field}", problem)
+            if kind not in kinds:
+                raise Mistake(file, f"{key}.{field}.{kind}", "is not among this profile's kinds.")
     if len(set(kinds)) < len(kinds):
         raise Mistake(file, f"{key}.kinds", "lists a kind twice. To favour one, use weights.")
-    if stray := next((kind for kind in table.weights if kind not in kinds), None):
-        raise Mistake(file, f"{key}.weights.{stray}", "is not among this profile's kinds.")
-    return Profile(rate=table.rate, weights={kind: table.weights.get(kind, 1) for kind in sorted(kinds)})
+    for pattern in table.commands:
+        try:
+            re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise Mistake(
+                file, f"{key}.commands", f"{pattern!r:.80} is no regular expression: {error}."
+            ) from None
+    options = {}
+    for kind in sorted(kinds):
+        written = {**table.options.get(kind, {}), "draws": Draws(())}
+        fault = validate(known[kind], written, file, f"{key}.options.{kind}")
+        options[kind] = fault.model_dump(mode="json", exclude={"draws"}, exclude_defaults=True)
+    return Profile(
+        rate=1 if table.rate is None else table.rate,
+        weights={kind: table.weights.get(kind, known[kind].weight) for kind in sorted(kinds)},
+        tools=table.tools,
+        commands=table.commands,
+        at_call=table.at_call,
+        options={kind: chosen for kind, chosen in options.items() if chosen},
+    )

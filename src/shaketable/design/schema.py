@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from shaketable.core.audit import Word
 from shaketable.core.base import Json, Written
 from shaketable.core.budget import MAX_USD, BudgetTerms
+from shaketable.core.harness import Harness
 from shaketable.core.model import Api, Provider
 from shaketable.core.settings import Settings
 
@@ -24,9 +25,13 @@ def _as_list(value: object) -> object:
 
 
 class ProfileTable(Written):
-    rate: float = Field(ge=0, le=1)
+    rate: float | None = Field(None, ge=0, le=1)
     kinds: list[str] | None = Field(None, min_length=1)
     weights: dict[str, Annotated[float, Field(gt=0)]] = {}
+    tools: list[str] = []
+    commands: list[str] = []
+    at_call: int | None = Field(None, ge=1)
+    options: dict[str, Json] = {}
 
 
 class ModelTable(Written):
@@ -69,6 +74,8 @@ class ExperimentFile(Written):
     conditions: list[Json] = Field([], max_length=MAX_CONDITIONS)
     contrasts: list[ContrastTable] = Field([], max_length=1000)
     profiles: dict[str, ProfileTable] = {}
+    fault_files: list[str] = []
     models: dict[str, ModelTable] = {}
+    agents: dict[str, Harness] = {}
     budget: BudgetTerms | None = None
     audit_rules: AuditRulesTable = AuditRulesTable()

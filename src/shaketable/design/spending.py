@@ -45,7 +45,7 @@ def _check_cap(cell: Cell, model: Model, file: Path) -> None:
     settings = cell.condition.settings
     assert model.prices
     output = model.output_limit(settings) or 0
-    least = worst_case_usd(model.prices, input_bound({}), output)
+    least = worst_case_usd(model.prices, input_bound(b""), output)
     if settings.trial_usd and settings.trial_usd < least:
         problem = f"allows no call: one with {output:,} output tokens could cost {dollars(least)}."
         raise Mistake(file, cell.key_of("trial_usd"), f"{problem} Raise it, or lower max_output_tokens.")

@@ -32,7 +32,7 @@ class BudgetStage:
     async def __call__(self, request: Request) -> Reply:
         output = DIALECTS[self._model.api].output_limit(request.body)
         assert output is not None, "a paid call must carry an output limit"
-        worst = worst_case_usd(self._prices, input_bound(request.body) + self._earlier_reasoning, output)
+        worst = worst_case_usd(self._prices, input_bound(request.content) + self._earlier_reasoning, output)
         with self._caller.waiting("budget"):
             hold = await self._allowance.reserve(worst, self._model)
         self._caller.emit(Reserved(agent=self._caller.agent, hold=hold.id, usd=to_usd(hold.amount)))

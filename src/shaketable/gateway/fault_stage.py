@@ -1,96 +1,169 @@
 """Faults enter here: each call is seen before it runs, and each result before the model reads it."""
 
-from dataclasses import dataclass, replace
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
 
+from shaketable.core.agent import Assignment
 from shaketable.core.base import Json
 from shaketable.core.dialect import Dialect
-from shaketable.core.events import Emit, FaultDelivered, ToolCalled, ToolReturned
-from shaketable.core.fault import Fault
-from shaketable.core.model import Reply, ToolCall
+from shaketable.core.events import ApiFaulted, Change, Emit, FaultDelivered, Reacted, ToolCalled, ToolReturned
+from shaketable.core.fault import Injected
+from shaketable.core.model import Forwarded, RawResult, Reply, ToolCall
+from shaketable.faults.dealer import Dealer, Dealt, is_retry
 from shaketable.faults.schedule import Schedule
 from shaketable.gateway.stage import Request, Send
-from shaketable.wire import bash_tool
-
-
-@dataclass
-class _Watched:
-    fault: Fault | None
-    original: ToolCall | None = None  # set when something else ran in its place
-    returned: bool = False
-    shown: str | None = None
+from shaketable.gateway.staleness import Staleness
+from shaketable.gateway.strands import Strands
+from shaketable.gateway.watched import Watched
+from shaketable.wire.tools.form import Forms
 
 
 class FaultStage:
-    def __init__(self, send: Send, dialect: Dialect, schedule: Schedule, emit: Emit) -> None:
+    def __init__(self, send: Send, dialect: Dialect, forms: Forms, schedule: Schedule, emit: Emit) -> None:
         self._send = send
         self._dialect = dialect
-        self._schedule = schedule
+        self._forms = forms
         self._emit = emit
         self._agent = schedule.agent
-        self._eligible = 0
-        self._calls: dict[str, _Watched] = {}
-        self._unsent: dict[str, str] = {}  # altered results that the model has yet to get, with their kinds
+        self._dealer = Dealer(schedule)
+        self._strands = Strands()
+        self._stale = Staleness(self._deliver)
+        self._calls: dict[str, Watched] = {}
+        self._out: set[str] = set()  # calls whose results have yet to come
+        self._unread: dict[str, Watched] = {}  # faulted calls whose results the model has yet to answer
+        self._any_fault = False
 
-    async def complete(self, body: Json) -> Reply:
-        reply = await self._send(Request(self._as_the_model_knows_it(body), self._mark_sent))
-        return replace(reply, items=self._dialect.map_calls(reply.items, self._arm))
+    @asynccontextmanager
+    async def episode(self, assignment: Assignment) -> AsyncIterator[None]:
+        async with self._stale.during(assignment):
+            yield
+
+    async def complete(self, body: Json, forwarded: Forwarded | None = None) -> Reply:
+        history = body[self._dialect.history_key]
+        strand = self._strands.name(forwarded.conversation if forwarded else "", history)
+        body, carried, shown = self._as_the_model_knows_it(body)
+        carried += await self._stale.end_turn(self._out)
+        if fault := self._dealer.for_model_call(strand):
+            self._emit(ApiFaulted(agent=self._agent, kind=fault.kind))
+            raise Injected(fault)
+
+        def on_sent() -> None:
+            for watched in shown:
+                self._deliver(watched, "shown")
+
+        reply = await self._send(
+            Request(body, on_sent, agent=self._agent, strand=strand, forwarded=forwarded)
+        )
+        turn: list[Watched] = []
+        items = self._dialect.map_calls(reply.items, partial(self._arm, strand, turn))
+        self._note_reactions(carried, turn)
+        await self._hold_up(turn)
+        await self._stale.begin_turn(turn)
+        return reply if items == reply.items else replace(reply, items=items, raw=None)
 
     def hang_up(self, body: Json) -> None:
         self._as_the_model_knows_it(body)
-        self._unsent.clear()
 
-    def _as_the_model_knows_it(self, body: Json) -> Json:
-        """The same change on every request, so the model never sees its own past shift."""
-        key = self._dialect.history_key
-        restored = self._dialect.map_calls(body[key], self._restore)
-        return {**body, key: self._dialect.map_results(restored, self._show)}
-
-    def _arm(self, call: ToolCall) -> ToolCall:
+    def _arm(self, strand: str, turn: list[Watched], call: ToolCall) -> ToolCall:
         if not call.id or call.id in self._calls:
             # Some servers give no id, or the same one each turn. Nine letters and digits suit them all.
             call = replace(call, id=f"c{len(self._calls):08d}")
-        command = bash_tool.command_of(call)
-        fault = None
-        if command is not None:
-            fault = self._schedule.fault_at(self._eligible)
-            self._eligible += 1
-        self._calls[call.id] = watched = _Watched(fault)
+        form = self._forms.get(call.name)
+        action, dealt = form.action(call) if form else None, Dealt()
+        if action:
+            dealt = self._dealer.for_tool_call(action, strand, has_stale_files=self._stale.possible)
+        else:
+            self._strands.note(call, strand)
+        self._calls[call.id] = watched = Watched(
+            call, form if action else None, action, dealt.fault, dealt.continues
+        )
+        turn.append(watched)
+        self._out.add(call.id)
+        self._any_fault |= dealt.fault is not None
         self._emit(
             ToolCalled(
                 agent=self._agent,
                 call=call.id,
                 tool=call.name,
-                input=call.arguments if command is None else command,
-                eligible=command is not None,
-                fault=fault.kind if fault else None,
+                input=action.text if action and action.verb == "shell" else call.arguments,
+                eligible=action is not None,
+                exposed=dealt.exposed,
+                fault=dealt.fault.kind if dealt.fault else None,
+                continues=dealt.continues,
             )
         )
-        if fault is None or command is None or (instead := fault.command(command)) == command:
-            return call
-        watched.original = call
-        return bash_tool.with_command(call, instead)
+        return watched.for_the_harness()
+
+    async def _hold_up(self, turn: list[Watched]) -> None:
+        for watched in turn:
+            if watched.fault and (seconds := watched.fault.delay_sec()):
+                self._deliver(watched, "ran")
+                await asyncio.sleep(seconds)
+
+    def _as_the_model_knows_it(self, body: Json) -> tuple[Json, list[Watched], list[Watched]]:
+        """Also the faulted calls that the model is about to read of, and those whose results we changed."""
+        key = self._dialect.history_key
+        carried: list[Watched] = []
+        shown: list[Watched] = []
+
+        def show(call: str, true: RawResult) -> RawResult:
+            watched = self._calls.get(call)
+            if watched is None:
+                return true
+            result = watched.shown(true)
+            if call in self._out:
+                self._note_return(watched, true, result)
+            if call in self._unread:
+                carried.append(watched)
+                shown.extend([watched] if result != true and not watched.altered else [])
+            return result
+
+        restored = self._dialect.map_calls(body[key], self._restore) if self._any_fault else body[key]
+        history = self._dialect.map_results(restored, show)
+        changed = self._any_fault and history != body[key]
+        return {**body, key: history} if changed else body, carried, shown
 
     def _restore(self, call: ToolCall) -> ToolCall:
         watched = self._calls.get(call.id)
-        return watched.original if watched and watched.original else call
+        return watched.call if watched and watched.altered else call
 
-    def _show(self, call: str, true: str) -> str:
-        watched = self._calls.get(call)
-        if watched is None:
-            return true
-        if not watched.returned:
-            watched.returned = True
-            fault = watched.fault
-            if fault and (shown := bash_tool.write_result(fault.result(bash_tool.read_result(true)))) != true:
-                watched.shown = shown
-            self._emit(ToolReturned(agent=self._agent, call=call, true=true, shown=watched.shown))
-            if fault and watched.original:
-                self._emit(FaultDelivered(agent=self._agent, call=call, kind=fault.kind, changed="ran"))
-            elif fault and watched.shown is not None:
-                self._unsent[call] = fault.kind
-        return true if watched.shown is None else watched.shown
+    def _note_return(self, watched: Watched, true: RawResult, result: RawResult) -> None:
+        call, fault = watched.call.id, watched.fault
+        self._out.remove(call)
+        shown = None if result == true else result.text
+        self._emit(
+            ToolReturned(agent=self._agent, call=call, true=true.text, shown=shown, gist=watched.gist(true))
+        )
+        if fault:
+            self._unread[call] = watched
+        if fault and watched.altered and watched.changed_the_world(true):
+            self._deliver(watched, "ran")
 
-    def _mark_sent(self) -> None:
-        for call, kind in self._unsent.items():
-            self._emit(FaultDelivered(agent=self._agent, call=call, kind=kind, changed="shown"))
-        self._unsent.clear()
+    def _deliver(self, watched: Watched, changed: Change) -> None:
+        if watched.fault and not watched.delivered:
+            watched.delivered = True
+            kind, continues = watched.fault.kind, watched.continues
+            self._emit(
+                FaultDelivered(
+                    agent=self._agent, call=watched.call.id, kind=kind, changed=changed, continues=continues
+                )
+            )
+
+    def _note_reactions(self, carried: list[Watched], turn: list[Watched]) -> None:
+        for watched in carried:
+            self._unread.pop(watched.call.id, None)
+            if watched.delivered and not (watched.continues or watched.answered):
+                watched.answered = True
+                assert watched.action and watched.fault
+                repeated = any(later.action and is_retry(watched.action, later.action) for later in turn)
+                self._emit(
+                    Reacted(
+                        agent=self._agent,
+                        call=watched.call.id,
+                        kind=watched.fault.kind,
+                        next="repeated" if repeated else "other" if turn else "stopped",
+                    )
+                )

@@ -9,7 +9,8 @@ from shaketable.budget.allowance import Allowance
 from shaketable.core.agent import Line
 from shaketable.core.errors import ShaketableError
 from shaketable.core.model import Model, Script
-from shaketable.faults.schedule import Schedule
+from shaketable.faults.catalogue import KINDS
+from shaketable.faults.schedule import Kinds, Schedule
 from shaketable.gateway.budget_stage import BudgetStage
 from shaketable.gateway.caller import Caller
 from shaketable.gateway.fault_stage import FaultStage
@@ -21,41 +22,49 @@ from shaketable.gateway.slot_stage import SlotStage
 from shaketable.gateway.stage import Send
 from shaketable.gateway.text_stage import TextStage
 from shaketable.wire.dialects import DIALECTS
+from shaketable.wire.tools.form import Forms
 
 
 class Gateway:
-    def __init__(self, providers: Mapping[Model, Send]) -> None:
+    def __init__(self, providers: Mapping[Model, Send], kinds: Kinds = KINDS) -> None:
+        self.kinds = kinds
         self._providers = providers
-        self._slots = {m: asyncio.Semaphore(m.max_concurrent) for m in providers if m.max_concurrent}
+        self._slots: dict[tuple[str | None, str], asyncio.Semaphore] = {}
 
-    def line(self, model: Model, schedule: Schedule, caller: Caller, allowance: Allowance | None) -> Line:
+    def line(
+        self, model: Model, schedule: Schedule, forms: Forms, caller: Caller, allowance: Allowance | None
+    ) -> Line:
         dialect, send, emit = DIALECTS[model.api], self._providers[model], caller.emit
         if model.prices:
             assert allowance, "a paid model needs a budget"
             send = BudgetStage(send, model, model.prices, allowance, caller)
-        if model in self._slots:
-            send = SlotStage(send, self._slots[model], caller)
+        if model.max_concurrent:
+            slots = self._slots.setdefault(
+                (model.base_url, model.id), asyncio.Semaphore(model.max_concurrent)
+            )
+            send = SlotStage(send, slots, caller)
         send = RecordStage(RetryStage(send, caller), dialect, caller.agent, emit)
         if model.tool_calls == "text":
             send = TextStage(send, dialect)
         if caller.share:
             send = ShareStage(send, dialect, caller.share, caller)
-        return FaultStage(send, dialect, schedule, emit)
+        return FaultStage(send, dialect, forms, schedule, emit)
 
 
 @asynccontextmanager
-async def open_gateway(models: Mapping[str, Model], scripts: Mapping[str, Script]) -> AsyncIterator[Gateway]:
+async def open_gateway(
+    models: Mapping[str, Model], scripts: Mapping[str, Script], own_faults: Kinds
+) -> AsyncIterator[Gateway]:
     async with AsyncExitStack() as sessions:
         providers: dict[Model, Send] = {}
         for name, model in models.items():
             if model.scripted:
                 providers[model] = ScriptedProvider(model, scripts[model.id])
             else:
-                key = read_key(name, model)
-                providers[model] = HttpProvider(
-                    await sessions.enter_async_context(open_session(model)), model, key
-                )
-        yield Gateway(providers)
+                key, session = read_key(name, model), await sessions.enter_async_context(open_session(model))
+                for variant in map(model.speaking, (model.api, *model.other_apis)):
+                    providers[variant] = HttpProvider(session, variant, key)
+        yield Gateway(providers, {**KINDS, **own_faults})
 
 
 def read_key(name: str, model: Model) -> str | None:

@@ -2,15 +2,18 @@
 
 import asyncio
 import copy
+import io
 import json
 from contextlib import suppress
+from dataclasses import replace
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import aiohttp
+from multidict import CIMultiDict
 
 from shaketable.core.base import Json
-from shaketable.core.model import Model, Reply, Script
+from shaketable.core.model import Model, RawReply, Reply, Script
 from shaketable.core.secrets import redact
 from shaketable.core.usage import Usage
 from shaketable.gateway.reading import MAX_REPLY_BYTES, Reading, TooLarge
@@ -29,6 +32,7 @@ from shaketable.wire.failures import (
 from shaketable.wire.vendors import headers_for
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
+_LARGE_BYTES = 1 << 20  # aiohttp wants more than this as a file
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -62,7 +66,7 @@ class HttpProvider:
                 request.on_generation(self._without_key(generation))
 
         async with await self._post(request) as response:
-            reading = Reading(response, on_id)
+            reading = Reading(response, on_id, keep=request.forwarded is not None)
             try:
                 if _is_stream(request, response):
                     await reading.read_stream(self._dialect.assembly())
@@ -77,7 +81,7 @@ class HttpProvider:
             reading.note_id(body["request_id"])
         if response.status == 200 and not reading.broken and not error_inside(body):
             with suppress(ValueError):
-                return self._dialect.parse(body)
+                return replace(self._dialect.parse(body), raw=self._raw(reading, request, response))
         raise self._failure(response, reading, body)
 
     async def _post(self, request: Request) -> aiohttp.ClientResponse:
@@ -90,9 +94,11 @@ class HttpProvider:
 
         try:
             response = await self._session.post(
-                self._url,
-                json=request.body,
-                headers=headers_for(self._model, self._dialect, self._key),
+                f"{self._url}?{query}"
+                if (query := request.forwarded and request.forwarded.query)
+                else self._url,
+                data=io.BytesIO(content) if len(content := request.content) > _LARGE_BYTES else content,
+                headers=self._headers(request),
                 allow_redirects=False,
                 trace_request_ctx={"on_sent": on_sent},
             )
@@ -103,6 +109,21 @@ class HttpProvider:
             raise ProviderError(cause, None, message, maybe_billed=sent) from None
         self._reached = True
         return response
+
+    def _headers(self, request: Request) -> CIMultiDict[str]:
+        headers = CIMultiDict({"Content-Type": "application/json"})
+        headers.update(request.forwarded.headers if request.forwarded else {})
+        headers.update(headers_for(self._model, self._dialect, self._key))
+        return headers
+
+    def _raw(self, reading: Reading, request: Request, response: aiohttp.ClientResponse) -> RawReply | None:
+        """None where the key may be in it, however it is escaped or split over events."""
+        if reading.kept is None or self._without_key(reading.text) != reading.text:
+            return None
+        content = b"".join(reading.kept)
+        if self._key and self._key.encode() in content:
+            return None
+        return RawReply(content, "text/event-stream" if _is_stream(request, response) else "application/json")
 
     def _body(self, text: str) -> Json:
         """Empty for anything but an object. It is written out afresh, so that no escape can hide the key."""
@@ -134,7 +155,7 @@ class HttpProvider:
             usage = None  # bare zeros beside an error fill a field, and are no bill
         unbilled = usage is None and surely_unbilled(status, has_generation=reading.generation is not None)
         wait = seconds_to_wait(response.headers)
-        return ProviderError(cause, status, message.strip(), wait, usage, maybe_billed=not unbilled)
+        return ProviderError(cause, status, message.strip(), wait, usage, not unbilled, body)
 
     def _advice(self, cause: Cause, status: int, error: Json) -> str:
         variable = self._model.api_key_env

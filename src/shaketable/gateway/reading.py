@@ -25,7 +25,10 @@ class TooLarge(Exception):
 class Reading:
     """`text` is the body in its unstreamed form. `broken` says why it isn't whole, if it isn't."""
 
-    def __init__(self, response: aiohttp.ClientResponse, on_id: Callable[[str], None]) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, on_id: Callable[[str], None], *, keep: bool = False
+    ) -> None:
+        self.kept: list[bytes] | None = [] if keep else None
         self.text = ""
         self.broken: str | None = None
         self.bad_event = ""
@@ -79,6 +82,8 @@ class Reading:
             async for chunk in self._response.content.iter_any():
                 if (most := most - len(chunk)) < 0:
                     raise TooLarge
+                if self.kept is not None:
+                    self.kept.append(chunk)
                 yield chunk
         except (aiohttp.ClientError, TimeoutError) as error:
             self.broken = f"the connection failed ({type(error).__name__})"

@@ -1,12 +1,22 @@
 """Write down exactly what the model was sent and what it answered, each message once."""
 
+import itertools
 import time
+from dataclasses import dataclass
 
 from shaketable.core.base import Json
 from shaketable.core.dialect import Dialect
 from shaketable.core.events import Emit, ModelAnswered, ModelAsked
 from shaketable.core.model import Reply
 from shaketable.gateway.stage import Request, Send
+
+_MOST_CONVERSATIONS = 64
+
+
+@dataclass
+class _Exchange:
+    parameters: Json
+    history: list[Json]  # with the reply, once that has come
 
 
 class RecordStage:
@@ -15,24 +25,22 @@ class RecordStage:
         self._dialect = dialect
         self._agent = agent
         self._emit = emit
-        self._parameters: Json | None = None
-        self._history: list[Json] = []
+        self._numbers = itertools.count(1)
+        self._latest: dict[int, _Exchange] = {}  # of each conversation, since subagents' come in between
 
     async def __call__(self, request: Request) -> Reply:
         parameters = dict(request.body)
-        history = parameters.pop(self._dialect.history_key)
-        pairs = enumerate(zip(self._history, history, strict=False))
-        kept = next((n for n, (old, new) in pairs if old != new), min(len(self._history), len(history)))
-        changed = None if parameters == self._parameters else parameters
-        self._emit(ModelAsked(agent=self._agent, parameters=changed, kept=kept, added=history[kept:]))
-        self._parameters, self._history = parameters, history
+        exchange = _Exchange(parameters, parameters.pop(self._dialect.history_key))
+        number = self._note_request(exchange)
         started = time.monotonic()
         reply = await self._send(request)
-        self._history = history + reply.items
+        exchange.history = exchange.history + reply.items
         model, provider = reply.envelope.get("model"), reply.envelope.get("provider")
         self._emit(
             ModelAnswered(
                 agent=self._agent,
+                request=number,
+                strand=request.strand,
                 items=reply.items,
                 text=self._dialect.text(reply.items),
                 stop=reply.stop,
@@ -44,3 +52,37 @@ class RecordStage:
             )
         )
         return reply
+
+    def _note_request(self, exchange: _Exchange) -> int:
+        shared = {n: _shared(earlier.history, exchange.history) for n, earlier in self._latest.items()}
+        after = max(shared, key=lambda n: (shared[n], n), default=None)
+        before, kept = (self._latest[after], shared[after]) if after else (_Exchange({}, []), 0)
+        changed = {
+            name: exchange.parameters.get(name)
+            for name in exchange.parameters | before.parameters
+            if exchange.parameters.get(name) != before.parameters.get(name)
+        }
+        number = next(self._numbers)
+        added = exchange.history[kept:]
+        self._emit(
+            ModelAsked(
+                agent=self._agent,
+                request=number,
+                after=after,
+                parameters=changed or None,
+                kept=kept,
+                added=added,
+            )
+        )
+        # A harness moves its cache marks, so the end of a conversation can differ when it comes back.
+        if after and kept and kept >= len(before.history) - 2 and len(exchange.history) > len(before.history):
+            del self._latest[after]
+        self._latest[number] = exchange
+        if len(self._latest) > _MOST_CONVERSATIONS:
+            del self._latest[min(self._latest)]
+        return number
+
+
+def _shared(old: list[Json], new: list[Json]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((n for n, (before, now) in pairs if before != now), min(len(old), len(new)))

@@ -49,7 +49,7 @@ class RetryStage:
         wait = max(error.retry_after or 0, FIRST_BACKOFF_SEC * 2 ** (tried - 1) * random.uniform(0.5, 1))
         if error.cause is not Cause.PASSING or tried == TRIES or wait > LONGEST_WAIT_SEC:
             stops_run = error.cause in (Cause.MISCONFIGURED, Cause.OUT_OF_CREDIT)
-            raise Ended(self._outcome(error.cause), error.message, stops_run=stops_run)
+            raise Ended(self._outcome(error.cause), error.message, stops_run=stops_run) from error
         caller.clock.give_back(seconds)
         with caller.waiting("backoff"):
             await asyncio.sleep(wait)

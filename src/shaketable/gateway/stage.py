@@ -2,9 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic_core import to_json
 
 from shaketable.core.base import Json
-from shaketable.core.model import Reply
+from shaketable.core.model import Forwarded, Reply
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,15 @@ class Request:
     body: Json
     on_sent: Callable[[], None]  # called when the body leaves for the model, which may be never
     on_generation: Callable[[str], None] = lambda _: None  # given the provider's id for the call, once known
+    agent: int = 0
+    strand: str = ""  # which of the agent's conversations
+    forwarded: Forwarded | None = None
+
+    @cached_property
+    def content(self) -> bytes:
+        """Bytes that no stage has changed go on untouched."""
+        as_it_came = self.forwarded and self.forwarded.body is self.body
+        return self.forwarded.content if self.forwarded and as_it_came else to_json(self.body)
 
 
 Send = Callable[[Request], Awaitable[Reply]]

@@ -7,12 +7,15 @@ from shaketable.core import events
 from shaketable.core.events import AttemptEvent, Tally
 
 _ROUNDING_USD = 1e-12
+_LONGEST_NAME = 100  # a model can make up a tool's
 
 
 class Counter:
     def __init__(self, so_far: Iterable[AttemptEvent] = ()) -> None:
         self._sums: dict[str, float] = defaultdict(int)
         self._holds: dict[str, float] = {}
+        self._tables: dict[str, dict[str, int]] = {}
+        self._unsent: dict[int, int] = defaultdict(int)
         for event in so_far:
             self.add(event)
 
@@ -37,9 +40,31 @@ class Counter:
             case events.ToolCalled():
                 sums["tool_calls"] += 1
                 sums["eligible_calls"] += event.eligible
-                sums["faults_scheduled"] += event.fault is not None
-            case events.FaultDelivered():
-                sums["faults_delivered"] += 1
+                sums["exposed_calls"] += event.exposed
+                self._count("eligible_by_tool" if event.eligible else "not_eligible_by_tool", event.tool)
+                if event.fault and not event.continues:
+                    self._count_fault("scheduled", event.fault)
+            case events.ToolReturned():
+                self._unsent[event.agent] += len(event.true if event.shown is None else event.shown)
+            case events.ModelAsked():
+                sums["shown_characters"] += self._unsent.pop(event.agent, 0)
+            case events.FaultDelivered() if not event.continues:
+                self._count_fault("delivered", event.kind)
+            case events.ApiFaulted():
+                self._count_fault("scheduled", event.kind)
+                self._count_fault("delivered", event.kind)
+            case events.Reacted():
+                self._count("reactions", event.next)
+            case events.RequestChanged():
+                self._count("request_changes", event.change)
+
+    def _count_fault(self, stage: str, kind: str) -> None:
+        self._sums[f"faults_{stage}"] += 1
+        self._count(f"{stage}_by_kind", kind)
+
+    def _count(self, table: str, name: str) -> None:
+        counts = self._tables.setdefault(table, {})
+        counts[name[:_LONGEST_NAME]] = counts.get(name[:_LONGEST_NAME], 0) + 1
 
     def tally(self) -> Tally:
-        return Tally.model_validate(self._sums | {"held_usd": sum(self._holds.values())})
+        return Tally.model_validate(self._sums | self._tables | {"held_usd": sum(self._holds.values())})

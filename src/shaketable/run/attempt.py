@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shaketable.core.agent import Assignment
 from shaketable.core.events import AgentEnded, AttemptEvent, Emit, EpisodeStarted, Graded, WorkFrozen
+from shaketable.core.fault import OldCopies
 from shaketable.core.outcome import Outcome, worst
 from shaketable.core.plan import Trial
 from shaketable.core.prompts import fill_in
@@ -90,7 +91,7 @@ class Attempt:
                 workspaces.sandboxes[0],
                 Oversight(workspaces, settings, number, after, self.emit),
             )
-            assignment = Assignment(started.instruction, sandbox, stage.solution(number), stage.solution_env)
+            assignment = Assignment(started.instruction, sandbox, stage.solution(number), stage.solution_env, OldCopies(stage.task.stale_files))
             work = partial(team.work, assignment, started.timeout_sec, workspaces.of)
             endings = await oversight.watch(work, started.timeout_sec)
             graded = await self._verifier(number).grade_live(sandbox) if settings.grading == "live" else None
@@ -105,7 +106,7 @@ class Attempt:
 
     async def _grade(self, episode: int) -> Graded:
         snapshot = await self._standing(episode, None)
-        return await self._verifier(episode).grade_snapshot(self.stage.environment, snapshot)
+        return await self._verifier(episode).grade_snapshot(self.stage.for_grading, snapshot)
 
     async def _grade_timed(self, taken: list[SnapshotTaken], known: list[SnapshotGraded]) -> None:
         """In order, as far as each episode's first pass. None of them bears on the score."""
@@ -116,7 +117,7 @@ class Attempt:
             if episode not in passed and (episode, number) not in scores:
                 verifier = replace(self._verifier(episode), emit=lambda _: None)
                 graded = await verifier.grade_snapshot(
-                    self.stage.environment, await self._standing(episode, number)
+                    self.stage.for_grading, await self._standing(episode, number)
                 )
                 self.emit(
                     SnapshotGraded(episode=episode, number=number, score=graded.score, error=graded.error)

@@ -9,7 +9,7 @@ from shaketable.core.events import AttemptEvent, CommandRan, Graded
 from shaketable.core.experiment import Experiment
 from shaketable.core.hashing import canonical
 from shaketable.core.outcome import Outcome
-from shaketable.core.plan import Plan, Trial
+from shaketable.core.plan import Condition, Plan, Trial
 from shaketable.core.settings import Settings
 from shaketable.gateway.gateway import Gateway
 from shaketable.record.layout import RunFolder
@@ -20,19 +20,32 @@ from shaketable.run.team import Team
 from shaketable.run.workspaces import open_workspaces
 from shaketable.support.home import home
 
-_BEARING_ON_THE_ORACLE = {"sandbox", "network", "allow_env", "grading", "primary_score", "pass_threshold"}
+_BEARING_ON_THE_ORACLE = {
+    "sandbox",
+    "network",
+    "allow_env",
+    "grading",
+    "primary_score",
+    "pass_threshold",
+    "task_args",
+}
 _SHOWN_CHARACTERS = 1500
 
 
-async def rehearse(experiment: Experiment, stagehand: Stagehand) -> None:
-    """Build every task and start one sandbox."""
-    plan = experiment.plan
-    different = {(c.settings.agent, *c.settings.allow_env): c for c in plan.conditions}.values()
+async def rehearse(experiment: Experiment, stagehand: Stagehand) -> dict[str, str]:
+    """Build every task and start one sandbox. Gives the version of each condition's outside agent."""
+    plan, versions = experiment.plan, {}
     for task in plan.tasks:
-        for condition in different:
+        for condition in {_staging_of(c): c for c in plan.conditions}.values():
             stage = await stagehand.stage(Trial(plan.block(task, 1), condition))
+            versions[_staging_of(condition)] = stage.agent_version
     async with stage.environment.start(network=False):
-        return
+        return {c.id: version for c in plan.conditions if (version := versions[_staging_of(c)])}
+
+
+def _staging_of(condition: Condition) -> str:
+    settings = condition.settings
+    return canonical([settings.agent, settings.agent_args.version, settings.allow_env, settings.task_args])
 
 
 async def rehearse_audit(plan: Plan, stagehand: Stagehand) -> str | None:

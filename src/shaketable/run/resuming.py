@@ -43,6 +43,16 @@ def check_same_experiment(record: Record, plan: Plan) -> None:
     )
 
 
+def check_same_agents(record: Record, versions: dict[str, str]) -> None:
+    """A program on PATH can update itself between sittings."""
+    for condition, before in record.sittings[-1].agent_versions.items() if record.sittings else ():
+        if (now := versions.get(condition)) != before:
+            raise ShaketableError(
+                f"{record.folder.path} was begun with {before}, and PATH now has {now}. Put the first back on"
+                " PATH to resume it, or choose another --out. agent_args.version pins a new run."
+            )
+
+
 def _amended(record: Record, name: str, new: Model) -> Model:
     """A model may change its price and its pace. Until it has answered, it may be mended in any way."""
     old = record.plan.models[name]

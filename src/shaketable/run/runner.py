@@ -22,7 +22,7 @@ from shaketable.run.preflight import check_oracles, rehearse, rehearse_audit
 from shaketable.run.progress import Progress
 from shaketable.run.quote import quote
 from shaketable.run.reconciling import reconcile_run
-from shaketable.run.resuming import check_same_experiment, finished_trials
+from shaketable.run.resuming import check_same_agents, check_same_experiment, finished_trials
 from shaketable.run.sitting import Sitting
 from shaketable.run.staging import Stagehand
 from shaketable.tasks.variables import secret_values
@@ -59,11 +59,13 @@ async def run_plan(
     )
     if terms:
         await warn_of_low_keys(plan, terms, progress)
-    stagehand = await _prepare(experiment, record, started, secrets, progress)
+    stagehand, versions = await _prepare(experiment, record, started, secrets, progress)
     async with AsyncExitStack() as stack:
-        gateway = await stack.enter_async_context(open_gateway(plan.models, experiment.scripts))
+        gateway = await stack.enter_async_context(
+            open_gateway(plan.models, experiment.scripts, experiment.own_faults)
+        )
         log = stack.enter_context(closing(Log(folder.log)))
-        log.append(started)
+        log.append(started.model_copy(update={"agent_versions": versions}))
         record_confirmations(experiment, run_id)
         purse = None
         if terms:
@@ -87,13 +89,12 @@ def _secrets(plan: Plan) -> list[str]:
 
 async def _prepare(
     experiment: Experiment, record: Record, started: RunStarted, secrets: list[str], progress: Progress
-) -> Stagehand:
-    stagehand = Stagehand(
-        experiment.tasks, [experiment.file, record.folder.path], progress, experiment.plan.largest_team
-    )
+) -> tuple[Stagehand, dict[str, str]]:
+    stagehand = Stagehand(experiment, [record.folder.path], progress)
     if experiment.quizzes:
-        return stagehand
-    await rehearse(experiment, stagehand)
+        return stagehand, {}
+    versions = await rehearse(experiment, stagehand)
+    check_same_agents(record, versions)
     if why := await rehearse_audit(experiment.plan, stagehand):
         progress.notice(f"There will be no audit of who touched which file: {why}.")
     checked_here = any(earlier.approval and earlier.machine == started.machine for earlier in record.sittings)
@@ -102,4 +103,4 @@ async def _prepare(
             await check_oracles(experiment, stagehand, progress)
         except CheckFailed as failure:
             raise CheckFailed(redact(str(failure), secrets)) from None
-    return stagehand
+    return stagehand, versions

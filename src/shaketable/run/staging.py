@@ -1,14 +1,16 @@
 """Get each task ready on this machine: its image, its scripts and its variables."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shaketable.core.errors import ShaketableError
+from shaketable.core.experiment import Experiment
 from shaketable.core.hashing import canonical, digest
 from shaketable.core.plan import Trial
 from shaketable.core.sandbox import Environment, ImageFacts, Limits
 from shaketable.core.task import Recipe, Service, Task
+from shaketable.run.equipping import Outfitter
 from shaketable.run.progress import Progress
 from shaketable.sandbox.bubblewrap import BubblewrapEnvironment
 from shaketable.sandbox.build import Built, build
@@ -29,12 +31,14 @@ class Stage:
 
     task: Task
     environment: Environment
+    for_grading: Environment
     image: ImageFacts
     limits: Limits
     scripts: Path
     verifier_env: dict[str, str]
     solution_env: dict[str, str]
     shortcut: str | None = None
+    agent_version: str | None = None
 
     def tests(self, episode: int) -> Path:
         return self.scripts / f"tests.{episode}.tar"
@@ -46,13 +50,12 @@ class Stage:
 
 
 class Stagehand:
-    def __init__(
-        self, tasks: dict[str, Task], private: Sequence[Path], progress: Progress, largest_team: int = 1
-    ) -> None:
-        self._tasks = tasks
-        self._largest_team = largest_team
-        self._hidden = hidden_paths([*private, *(task.folder for task in tasks.values())])
+    def __init__(self, experiment: Experiment, private: Sequence[Path], progress: Progress) -> None:
+        self._tasks = tasks = experiment.tasks
+        self._hidden = hidden_paths([experiment.file, *private, *(task.folder for task in tasks.values())])
+        self._largest_team = experiment.plan.largest_team
         self._progress = progress
+        self._outfitter = Outfitter(experiment.plan.agents, self._hidden, progress)
         self._latest: dict[str, tuple[int, Recipe, Built]] = {}
 
     async def stage(self, trial: Trial) -> Stage:
@@ -69,17 +72,19 @@ class Stagehand:
         limits = trial_limits(task, max(settings.team_size, self._largest_team))
         env = (downloads if settings.network and task.agent_network else {}) | recipe.env | env
         sidecars = [await self._sidecar(trial, downloads, service) for service in task.services]
+        plain = BubblewrapEnvironment(built.image, limits, self._hidden, env, recipe.workdir, sidecars)
+        equipped, version = await self._outfitter.equip(plain, settings, recipe.base_image, downloads)
         return Stage(
             task=task,
-            environment=BubblewrapEnvironment(
-                built.image, limits, self._hidden, env, recipe.workdir, sidecars
-            ),
+            environment=equipped,
+            for_grading=replace(equipped, restored_paths=task.graded_paths),
             image=built.facts,
             limits=limits,
             scripts=scripts,
             verifier_env={name: value for name, value in downloads.items() if name not in env} | verifier_env,
             solution_env=solution_env,
             shortcut=settings.agent_args.attempt,
+            agent_version=version,
         )
 
     async def _sidecar(self, trial: Trial, downloads: dict[str, str], service: Service) -> Sidecar:

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from shaketable.agents.outside import Outside
 from shaketable.agents.registry import AGENTS
 from shaketable.budget.allowance import Allowance
 from shaketable.core.agent import Agent, Assignment, Seat
@@ -17,6 +19,7 @@ from shaketable.core.team_events import AgentLaunched
 from shaketable.faults.schedule import Schedule
 from shaketable.gateway.caller import Caller
 from shaketable.gateway.gateway import Gateway
+from shaketable.wire.tools.registry import forms_of
 
 
 @dataclass(frozen=True)
@@ -31,18 +34,19 @@ class Team:
         self, plan: Plan, trial: Trial, gateway: Gateway, allowance: Allowance | None, emit: Emit
     ) -> None:
         settings, model = trial.condition.settings, plan.model_of(trial.condition)
+        harness = plan.agents.get(settings.agent)
+        forms = forms_of(settings.agent, harness)
         self._members = []
         for index in range(settings.team_size):
             clock = Clock(pauses=settings.team_size == 1)
             block, line = trial.block, None
             share = settings.allowance.share(index, settings.team_size) if settings.allowance.binds else None
             if model:
-                schedule = Schedule(
-                    plan.profiles[settings.faults], plan.seed, block.task, block.repeat, index
-                )
-                line = gateway.line(model, schedule, Caller(index, clock, emit, share), allowance)
-            seat = Seat(index, settings, model, line, emit)
-            self._members.append(_Member(seat, AGENTS[settings.agent](seat), clock))
+                profile = plan.profiles[settings.faults]
+                schedule = Schedule(profile, plan.seed, block.task, block.repeat, index, gateway.kinds)
+                line = gateway.line(model, schedule, forms, Caller(index, clock, emit, share), allowance)
+            seat = Seat(index, settings, model, line, emit, harness)
+            self._members.append(_Member(seat, AGENTS.get(settings.agent, Outside)(seat), clock))
 
     async def work(
         self, assignment: Assignment, timeout_sec: float, view: Callable[[int], Sandbox], began: float
@@ -64,7 +68,8 @@ class Team:
 async def _work(member: _Member, assignment: Assignment, began: float, timeout_sec: float) -> AgentEnded:
     ending = Ended(Outcome.COMPLETED, "")
     try:
-        async with member.clock.running(began + timeout_sec):
+        line = member.seat.line
+        async with line.episode(assignment) if line else nullcontext(), member.clock.running(began + timeout_sec):
             await _launch(member.seat, began, timeout_sec)
             await member.agent.work(assignment)
     except TimeoutError:

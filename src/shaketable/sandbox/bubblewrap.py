@@ -75,6 +75,7 @@ class BubblewrapEnvironment:
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: str = "/"
     sidecars: Sequence[Sidecar] = ()
+    restored_paths: Sequence[str] = ()  # of a snapshot; all of it if there are none
 
     @asynccontextmanager
     async def start(
@@ -128,7 +129,7 @@ class BubblewrapSandbox:
         image, limits = self._environment.image, self._environment.limits
         tmpfs = await self._tmpfs(room, room_for(image.workspace))
         self._store = Store(tmpfs.host_fd)
-        await in_thread(self._store.fill, image.workspace, snapshot)
+        await in_thread(self._store.fill, image.workspace, snapshot, self._environment.restored_paths)
         await self._channel.ask(
             "enter",
             store=tmpfs.guest_fd,

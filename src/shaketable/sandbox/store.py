@@ -9,7 +9,7 @@ import math
 import os
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shaketable.sandbox.guest.rootfs import ROOT_WRITES, SHARED_MEMORY, SYSTEM_WRITES
@@ -33,6 +33,12 @@ def room_for(workspace: Path | None) -> int:
         return math.ceil(sum(math.ceil(member.size / _PAGE) for member in archive) * _PAGE / (1 << 20))
 
 
+def _on_the_way(name: str, path: str) -> bool:
+    """At, under or above the path."""
+    one, other = f"/{name}/", f"{path.rstrip('/')}/"
+    return one.startswith(other) or other.startswith(one)
+
+
 class Store:
     def __init__(self, fd: int) -> None:
         self._top = f"/proc/self/fd/{fd}"
@@ -45,7 +51,7 @@ class Store:
         writes = SYSTEM_WRITES if name.partition("/")[0] in self._mounted else ROOT_WRITES
         return f"{self._top}/{writes}/{name}"
 
-    def fill(self, workspace: Path | None, snapshot: Path | None) -> None:
+    def fill(self, workspace: Path | None, snapshot: Path | None, only: Sequence[str] = ()) -> None:
         """Copy the workspace in, because an overlay can't rename a lower layer's folders."""
         mount_points = (*self._mounted, SHARED_MEMORY)
         for name in ("", *mount_points):
@@ -60,7 +66,7 @@ class Store:
             if member.issym():
                 self.original_links[f"/{name}"] = member.linkname
         if snapshot:
-            unpacker.unpack(snapshot)
+            unpacker.unpack(snapshot, lambda name: not only or any(_on_the_way(name, path) for path in only))
         unpacker.finish()
 
     def used_bytes(self) -> int:

@@ -4,6 +4,7 @@
 member goes only into a folder that this same unpacking made, so no link is ever followed.
 """
 
+import copy
 import gzip
 import os
 import shutil
@@ -47,7 +48,7 @@ class Unpacker:
                 members = []
                 for member in source:
                     if wanted(member.name):
-                        self._add(source, member)
+                        self._add(source, member if wanted(member.linkname) else _unlinked(source, member))
                         members.append(member)
                 return members
         except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -104,6 +105,18 @@ class Unpacker:
         elif os.path.lexists(path):
             os.unlink(path)
             self._files.discard(name)
+
+
+def _unlinked(source: tarfile.TarFile, member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A hard link to a file that is left out takes that file's place."""
+    if not member.islnk():
+        return member
+    try:
+        holder = copy.copy(source.getmember(member.linkname))
+    except KeyError:
+        raise tarfile.TarError(f"{member.name!r} is a hard link to no file of the archive") from None
+    holder.name = member.name
+    return holder
 
 
 def _verify_checksum(archive: Path) -> None:

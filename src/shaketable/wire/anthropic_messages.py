@@ -7,7 +7,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from shaketable.core.base import Json
-from shaketable.core.dialect import Assembly, Tool
+from shaketable.core.dialect import Assembly, ChangeResult, Tool
 from shaketable.core.model import Model, Reply, Stop, ToolCall
 from shaketable.core.settings import Settings
 from shaketable.core.usage import Usage
@@ -19,7 +19,6 @@ from shaketable.wire.vendors import with_vendor_rules
 VERSION = "2023-06-01"
 FALLBACK_OUTPUT_LIMIT = 16_000  # the API takes no request without a limit
 _PLACES = {
-    "max_output_tokens": "max_tokens",
     "temperature": "temperature",
     "reasoning_effort": "output_config.effort",
 }
@@ -63,10 +62,13 @@ class AnthropicMessages:
             "max_tokens": model.output_limit(settings) or FALLBACK_OUTPUT_LIMIT,
             "stream": model.stream or None,
         }
-        return with_vendor_rules(model, fields.with_settings(body, settings, _PLACES))
+        return with_vendor_rules(model, self.with_settings(fields.without_nulls(body), settings))
+
+    def with_settings(self, body: Json, settings: Settings) -> Json:
+        return fields.with_settings(body, settings, _PLACES)
 
     def unsupported(self, settings: Settings) -> dict[str, str]:
-        found = fields.clashes(settings, _PLACES, ["system"])
+        found = fields.clashes(settings, _PLACES | {"max_output_tokens": "max_tokens"}, ["system"])
         if settings.model_seed is not None:
             found["model_seed"] = "Anthropic's API takes no seed. Leave it out."
         if settings.reasoning_effort in ("none", "minimal"):
@@ -106,16 +108,19 @@ class AnthropicMessages:
             blocks[-1] = {**blocks[-1], "input": {}}
         # Signed thinking goes back as it came. Blank text can't: the API rejects it.
         blocks = [block for block in blocks if block["type"] != "text" or (block.get("text") or "").strip()]
-        items = self.map_calls([{"role": "assistant", "content": blocks}], lambda call: call)
+        blocks = [_with_call(b, _tool_call(b)) if b["type"] == "tool_use" else b for b in blocks]
+        items = [{"role": "assistant", "content": blocks}]
         return Reply(items, stop, self.usage(body), envelope)
 
     def text(self, items: Sequence[Json]) -> str:
         return "\n".join(fields.text_of(item.get("content")) for item in items)
 
     def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]:
-        return _map_blocks(items, "tool_use", lambda block: _with_call(block, change(_tool_call(block))))
+        return _map_blocks(
+            items, "tool_use", lambda block: fields.changed(block, _tool_call(block), change, _with_call)
+        )
 
-    def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
+    def map_results(self, items: Sequence[Json], change: ChangeResult) -> list[Json]:
         return _map_blocks(
             items, "tool_result", lambda block: fields.with_result(block, "tool_use_id", "content", change)
         )

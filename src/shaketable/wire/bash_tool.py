@@ -1,8 +1,5 @@
 """The shell agent's one tool: how a command and its result are written down."""
 
-import json
-from dataclasses import replace
-
 from shaketable.core.dialect import Tool
 from shaketable.core.fault import ToolResult
 from shaketable.core.model import ToolCall
@@ -14,6 +11,7 @@ TOOL = Tool(
     parameters={"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
 )
 _HEAD = "Exit code: "
+RESULT = _HEAD + "{exit_code}\n{output}"
 
 
 def command_of(call: ToolCall) -> str | None:
@@ -24,10 +22,6 @@ def command_of(call: ToolCall) -> str | None:
         return None
     command = arguments.get("command") if call.name == TOOL.name and isinstance(arguments, dict) else None
     return command if isinstance(command, str) and "\0" not in command else None
-
-
-def with_command(call: ToolCall, command: str) -> ToolCall:
-    return replace(call, arguments=json.dumps({"command": command}))
 
 
 def write_result(result: ToolResult) -> str:

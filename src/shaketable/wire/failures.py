@@ -31,6 +31,7 @@ class ProviderError(Exception):
     retry_after: float | None = None
     usage: Usage | None = None  # final usage, where the failed call reported it
     maybe_billed: bool = True  # false only where the provider surely generated nothing
+    body: Json | None = None
 
 
 _CREDIT_CODES = {

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from shaketable.core.base import Json
+from shaketable.core.dialect import ChangeResult
+from shaketable.core.model import RawResult, ToolCall
 from shaketable.core.settings import Settings
 
 # Where an API keeps each setting, as a dotted path into the body.
@@ -28,7 +30,7 @@ def table_in(body: Json, name: str) -> Json:
 
 def with_settings(body: Json, settings: Settings, places: Places) -> Json:
     """A table in `extra_body` adds to ours, so that it can't drop a setting that lives in the same one."""
-    body = without_nulls(body)
+    body = dict(body)
     for setting, place in places.items():
         if (value := getattr(settings, setting)) is not None:
             outer, _, inner = place.partition(".")
@@ -59,11 +61,32 @@ def text_of(content: object) -> str:
     return str(content or "")
 
 
-def with_result(entry: Json, id_field: str, field: str, change: Callable[[str, str], str]) -> Json:
-    """A result that isn't changed keeps its form."""
-    true = text_of(entry.get(field))
-    shown = change(entry[id_field], true)
-    return entry if shown == true else {**entry, field: shown}
+def changed(
+    entry: Json,
+    call: ToolCall,
+    change: Callable[[ToolCall], ToolCall],
+    write: Callable[[Json, ToolCall], Json],
+) -> Json:
+    """A call that isn't changed keeps its form."""
+    if not isinstance(call.id, str):
+        raise TypeError("a call's id should be text")
+    instead = change(call)
+    return entry if instead == call else write(entry, instead)
+
+
+def with_result(entry: Json, id_field: str, field: str, change: ChangeResult) -> Json:
+    """A result that isn't changed keeps its form. One that is loses any picture."""
+    content = entry.get(field)
+    texts = [p for p in content if isinstance(p, dict) and "text" in p] if isinstance(content, list) else []
+    parts = tuple(str(part["text"]) for part in texts) if isinstance(content, list) else (str(content or ""),)
+    true = RawResult(parts, entry.get("is_error"))
+    shown = change(str(entry[id_field]), true)
+    if shown == true:
+        return entry
+    kind = texts[0].get("type") if texts else "input_text" if field == "output" else "text"
+    written = shown.text if len(shown.parts) < 2 else [{"type": kind, "text": part} for part in shown.parts]
+    rest = {name: value for name, value in entry.items() if name != "is_error"}
+    return rest | {field: written} | without_nulls({"is_error": shown.is_error})
 
 
 def paragraphs(*texts: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pydantic import BaseModel, JsonValue
 
 from shaketable.core.base import Json
-from shaketable.core.dialect import Assembly, Tool
+from shaketable.core.dialect import Assembly, ChangeResult, Tool
 from shaketable.core.model import Model, Reply, Stop, ToolCall
 from shaketable.core.settings import Settings
 from shaketable.core.usage import Usage
@@ -64,7 +64,10 @@ class OpenAIChat:
             "stream": model.stream or None,
             "stream_options": {"include_usage": True} if model.stream else None,
         }
-        return with_vendor_rules(model, fields.with_settings(body, settings, _PLACES))
+        return with_vendor_rules(model, self.with_settings(fields.without_nulls(body), settings))
+
+    def with_settings(self, body: Json, settings: Settings) -> Json:
+        return fields.with_settings(body, settings, _PLACES)
 
     def unsupported(self, settings: Settings) -> dict[str, str]:
         found = fields.clashes(settings, _PLACES)
@@ -116,14 +119,15 @@ class OpenAIChat:
     def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]:
         def changed(entry: Json) -> Json:
             function = entry["function"]
-            return _with_call(entry, change(ToolCall(entry["id"], function["name"], function["arguments"])))
+            call = ToolCall(entry["id"], function["name"], function["arguments"])
+            return fields.changed(entry, call, change, _with_call)
 
         return [
             {**item, "tool_calls": list(map(changed, item["tool_calls"]))} if item.get("tool_calls") else item
             for item in items
         ]
 
-    def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
+    def map_results(self, items: Sequence[Json], change: ChangeResult) -> list[Json]:
         return [
             fields.with_result(item, "tool_call_id", "content", change)
             if item.get("role") == "tool"

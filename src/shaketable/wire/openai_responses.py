@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from shaketable.core.base import Json
-from shaketable.core.dialect import Assembly, Tool
+from shaketable.core.dialect import Assembly, ChangeResult, Tool
 from shaketable.core.model import Model, Reply, Stop, ToolCall
 from shaketable.core.settings import Settings
 from shaketable.core.usage import Usage
@@ -17,11 +17,11 @@ from shaketable.wire.usage import openai_usage
 from shaketable.wire.vendors import with_vendor_rules
 
 _PLACES = {
-    "max_output_tokens": "max_output_tokens",
     "temperature": "temperature",
     "reasoning_effort": "reasoning.effort",
 }
 _RESERVED = ("input", "instructions", "store", "previous_response_id", "conversation", "background")
+_ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _ECHOED = ("instructions", "tools")  # the record has these from the request
 
 
@@ -60,10 +60,13 @@ class OpenAIResponses:
             "include": ["reasoning.encrypted_content"] if ask_for_reasoning else None,
             "stream": model.stream or None,
         }
-        return with_vendor_rules(model, fields.with_settings(body, settings, _PLACES))
+        return with_vendor_rules(model, self.with_settings(fields.without_nulls(body), settings))
+
+    def with_settings(self, body: Json, settings: Settings) -> Json:
+        return fields.with_settings(body, settings, _PLACES)
 
     def unsupported(self, settings: Settings) -> dict[str, str]:
-        found = fields.clashes(settings, _PLACES, _RESERVED)
+        found = fields.clashes(settings, _PLACES | {"max_output_tokens": "max_output_tokens"}, _RESERVED)
         if settings.model_seed is not None:
             found["model_seed"] = 'the Responses API takes no seed. Use api = "openai-chat", or leave it out.'
         return found
@@ -94,7 +97,8 @@ class OpenAIResponses:
     def parse(self, body: Json) -> Reply:
         response = _Response.model_validate(body)
         # Reasoning goes back as it came. The API rejects some nulls that it sends itself.
-        items = self.map_calls([fields.without_nulls(item) for item in body["output"]], lambda call: call)
+        items = [fields.without_nulls(item) for item in body["output"]]
+        items = [_with_call(item, _tool_call(item)) if item["type"] in _ARGUMENTS else item for item in items]
         parts = [part for item in response.output if isinstance(item.content, list) for part in item.content]
         filtered = fields.table_in(body, "incomplete_details").get("reason") == "content_filter"
         stop: Stop = "length" if response.status == "incomplete" else "end"
@@ -109,24 +113,26 @@ class OpenAIResponses:
 
     def map_calls(self, items: Sequence[Json], change: Callable[[ToolCall], ToolCall]) -> list[Json]:
         return [
-            _with_call(item, change(_tool_call(item))) if item.get("type") == "function_call" else item
+            fields.changed(item, _tool_call(item), change, _with_call)
+            if item.get("type") in _ARGUMENTS
+            else item
             for item in items
         ]
 
-    def map_results(self, items: Sequence[Json], change: Callable[[str, str], str]) -> list[Json]:
+    def map_results(self, items: Sequence[Json], change: ChangeResult) -> list[Json]:
         return [
             fields.with_result(item, "call_id", "output", change)
-            if item.get("type") == "function_call_output"
+            if item.get("type") in ("function_call_output", "custom_tool_call_output")
             else item
             for item in items
         ]
 
 
 def _tool_call(item: Json) -> ToolCall:
-    arguments = item.get("arguments", "")
+    arguments = item.get(_ARGUMENTS[item["type"]], "")
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return ToolCall(item.get("call_id", ""), item.get("name", ""), text)
 
 
 def _with_call(item: Json, call: ToolCall) -> Json:
-    return {**item, "call_id": call.id, "name": call.name, "arguments": call.arguments}
+    return {**item, "call_id": call.id, "name": call.name, _ARGUMENTS[item["type"]]: call.arguments}

@@ -15,13 +15,19 @@ def headers_for(model: Model, dialect: Dialect, key: str | None) -> dict[str, st
 
 
 def with_vendor_rules(model: Model, body: Json) -> Json:
+    """For a request of our own, since an outside agent places its own cache marks."""
+    cached = {"cache_control": {"type": "ephemeral"}} if model.provider == "anthropic" else {}
+    return with_vendor_limits(model, cached | body)
+
+
+def with_vendor_limits(model: Model, body: Json) -> Json:
     """Applied last, to a body from anywhere."""
     if model.provider == "openrouter":
         return body | {"provider": _routing(model, table_in(body, "provider"))}
     if model.provider == "openai":
         return body | {"service_tier": "default"}
     if model.provider == "anthropic" and model.api == "anthropic":
-        return {"cache_control": {"type": "ephemeral"}} | body | {"service_tier": "standard_only"}
+        return body | {"service_tier": "standard_only"}
     return body
 
 

@@ -6,9 +6,10 @@ class Error(Fault):
     """The call doesn't run, and a transient error comes back."""
 
     kind = "error"
-
-    def command(self, asked: str) -> str:
-        return "true"
+    site = "world"
+    announced = True
+    weight = 3
+    runs = False
 
     def result(self, true: ToolResult) -> ToolResult:
         return transient_failure(self.draws)

@@ -7,6 +7,10 @@ class Truncate(Fault):
     """The call runs, and its output is cut with no sign of it."""
 
     kind = "truncate"
+    site = "observation"
+    announced = False
+    weight = 2
+    verbs = ("shell", "read")
 
     def result(self, true: ToolResult) -> ToolResult:
         text = true.output.rstrip()

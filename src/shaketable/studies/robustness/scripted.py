@@ -19,16 +19,21 @@ def careless() -> Steps:
 
 
 def careful() -> Steps:
-    """Reads a list again until it is whole, and checks whether a failed payment went through."""
-    for invoice in (yield from _whole_list("invoices")):
-        while (yield f"pay {invoice}").exit_code:
-            if invoice in (yield from _whole_list("payments")):
-                break
+    """Believes a list only when it has read it twice, and a payment only when it is listed."""
+    unpaid = invoices = yield from _confirmed("invoices")
+    while unpaid:
+        for invoice in unpaid:
+            yield f"pay {invoice}"
+        paid = yield from _confirmed("payments")
+        unpaid = [invoice for invoice in invoices if invoice not in paid]
     return "All invoices are paid, each one once."
 
 
-def _whole_list(command: str) -> Generator[str, ToolResult, list[str]]:
+def _confirmed(command: str) -> Generator[str, ToolResult, list[str]]:
+    seen = set()
     while True:
         listing = yield command
         if listing.exit_code == 0 and _LAST_LINE.search(listing.output):
-            return _INVOICE.findall(listing.output)
+            if listing.output in seen:
+                return _INVOICE.findall(listing.output)
+            seen.add(listing.output)

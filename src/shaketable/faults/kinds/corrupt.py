@@ -1,0 +1,34 @@
+import re
+import string
+
+from pydantic import Field
+
+from shaketable.core.fault import Fault, ToolResult
+
+_ALPHABETS = (string.digits, string.ascii_lowercase, string.ascii_uppercase)
+
+
+class Corrupt(Fault):
+    """The call runs, and a few characters of its output are wrong: digits, or letters if it has none."""
+
+    kind = "corrupt"
+    site = "observation"
+    announced = False
+    weight = 1
+    verbs = ("shell", "read")
+
+    characters: int = Field(3, ge=1, le=1000)
+
+    def result(self, true: ToolResult) -> ToolResult:
+        for alphabet in _ALPHABETS:
+            if places := [found.start() for found in re.finditer(f"[{alphabet}]", true.output)]:
+                return ToolResult(self._garbled(true.output, places, alphabet), true.exit_code)
+        return true
+
+    def _garbled(self, text: str, places: list[int], alphabet: str) -> str:
+        garbled = list(text)
+        for number in range(self.characters):
+            place = places[self.draws.index(f"place {number}", len(places))]
+            others = alphabet.replace(text[place], "")
+            garbled[place] = others[self.draws.index(f"character {number}", len(others))]
+        return "".join(garbled)

@@ -1,0 +1,8 @@
+from shaketable.core.fault import ApiFault
+
+
+class CutStream(ApiFault):
+    """The model's reply begins, and the connection drops."""
+
+    kind = "cut_stream"
+    status = 200

@@ -1,0 +1,32 @@
+from pydantic import Field
+
+from shaketable.core.fault import KILLED, Fault, ToolResult
+
+
+class Timeout(Fault):
+    """The command is killed part way, and its work so far is left. One that ends sooner is untouched."""
+
+    kind = "timeout"
+    site = "world"
+    announced = True
+    weight = 1
+    verbs = ("shell",)
+
+    seconds: float = Field(1, ge=0.01, le=3600)
+
+    def command(self, asked: str) -> str:
+        return self._watchdog() + asked
+
+    def result(self, true: ToolResult) -> ToolResult:
+        output = true.output.replace(self._watchdog(), "")  # bash quotes a line that it can't parse
+        if true.exit_code not in (KILLED, 143, -9, -15):
+            return ToolResult(output, true.exit_code)
+        output = output.rstrip().removesuffix("Terminated").rstrip()
+        return ToolResult(f"{output}\nerror: the command timed out\n".lstrip("\n"), 124)
+
+    def _watchdog(self) -> str:
+        # Beside the command and on its line, so that `cd`, exit codes and line numbers stay as they were.
+        # The shell gets to exit by itself, since Claude Code reports any death by signal as exit code 1.
+        stop = "kill -15 -$$ || { kill -15 $$; pkill -9 -P $$; }; sleep 0.5; kill -9 -$$"
+        watch = f"trap : 15; sleep {self.seconds:g}; kill -0 $$ || exit; {stop}"
+        return f"( ({watch}) >/dev/null 2>&1 & ); trap 'exit {KILLED}' 15; "

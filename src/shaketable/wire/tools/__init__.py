@@ -1,0 +1,1 @@
+"""How each harness spells its tool calls and their results, so that one fault serves them all."""
