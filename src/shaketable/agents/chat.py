@@ -1,5 +1,6 @@
 """One conversation, with no tools and no sandbox."""
 
+from shaketable.agents.patience import patiently
 from shaketable.core.agent import Seat
 from shaketable.core.base import Json
 from shaketable.core.dialect import calls_in
@@ -23,7 +24,7 @@ class Chat:
         dialect = self._dialect
         history = [*self._history, dialect.user_item(text)]
         request = dialect.request(self._model, self._settings, self._system, history, [])
-        reply = known or await self._line.complete(request)
+        reply = known or await patiently(self._line, request)
         said = dialect.text(reply.items)
         # Servers reject a history with an empty turn or an unanswered call, which would look like an outage.
         whole = reply.stop == "end" and said.strip() and not calls_in(dialect, reply.items)

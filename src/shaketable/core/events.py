@@ -146,8 +146,8 @@ class ModelAsked(Event):
 class ModelAnswered(Event):
     type: Literal["model_answered"] = "model_answered"
     agent: int
-    request: int
-    strand: str  # empty but for a subagent
+    request: int = 0
+    strand: str = ""  # empty but for a subagent
     items: list[Json]
     text: str
     stop: Stop
@@ -210,8 +210,8 @@ class ToolCalled(Event):
     tool: str
     input: str  # the command, or the raw arguments of a call that holds none
     eligible: bool
-    exposed: bool  # the profile could have faulted it
     fault: str | None  # the kind that was scheduled
+    exposed: bool = False  # the profile could have faulted it
     continues: bool = False  # that fault fired on an earlier try of the call
 
 
@@ -221,7 +221,7 @@ class ToolReturned(Event):
     call: str
     true: str
     shown: str | None  # null when no fault changed it
-    gist: str  # a hash of the output and exit code, without the harness's timings
+    gist: str = ""  # a hash of the output and exit code, without the harness's timings
 
 
 class FaultDelivered(Event):

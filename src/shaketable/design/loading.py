@@ -15,8 +15,8 @@ from shaketable.design.contrasts import contrasts
 from shaketable.design.levels import flatten
 from shaketable.design.models import models_in_use
 from shaketable.design.profiles import own_kinds, profiles_in_use
-from shaketable.design.reach import reach_notices
 from shaketable.design.quizzes import review_quizzes
+from shaketable.design.reach import reach_notices
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks

@@ -91,7 +91,13 @@ class Attempt:
                 workspaces.sandboxes[0],
                 Oversight(workspaces, settings, number, after, self.emit),
             )
-            assignment = Assignment(started.instruction, sandbox, stage.solution(number), stage.solution_env, OldCopies(stage.task.stale_files))
+            assignment = Assignment(
+                started.instruction,
+                sandbox,
+                stage.solution(number),
+                stage.solution_env,
+                OldCopies(stage.task.stale_files),
+            )
             work = partial(team.work, assignment, started.timeout_sec, workspaces.of)
             endings = await oversight.watch(work, started.timeout_sec)
             graded = await self._verifier(number).grade_live(sandbox) if settings.grading == "live" else None

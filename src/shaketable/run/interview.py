@@ -46,7 +46,7 @@ class Interview:
         self._block, self._settings, self._quiz, self._emit = block, settings, quiz, emit
         self._clock, self._timeout_sec = Clock(pauses=True), settings.timeout_sec or DEFAULT_TIMEOUT_SEC
         schedule = Schedule(plan.profiles[settings.faults], plan.seed, block.task, block.repeat, 0)
-        line = gateway.line(model, schedule, Caller(0, self._clock, emit), allowance)
+        line = gateway.line(model, schedule, {}, Caller(0, self._clock, emit), allowance)
         self._chat = Chat(Seat(0, settings, model, line, emit))
         self._earlier: list[Earlier] = []
 

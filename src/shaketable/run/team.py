@@ -1,6 +1,7 @@
 """A trial's agents, at work side by side."""
 
 import asyncio
+import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -56,7 +57,7 @@ class Team:
             async with asyncio.TaskGroup() as group:
                 working = [
                     group.create_task(
-                        _work(m, replace(assignment, sandbox=view(m.seat.index)), began, timeout_sec)
+                        _work(m, _own(assignment, m.seat, view(m.seat.index)), began, timeout_sec)
                     )
                     for m in self._members
                 ]
@@ -65,11 +66,20 @@ class Team:
         return [member.result() for member in working]
 
 
+def _own(assignment: Assignment, seat: Seat, sandbox: Sandbox) -> Assignment:
+    copies = assignment.old_copies
+    apart = copies and seat.settings.workspaces > 1
+    return replace(assignment, sandbox=sandbox, old_copies=copy.copy(copies) if apart else copies)
+
+
 async def _work(member: _Member, assignment: Assignment, began: float, timeout_sec: float) -> AgentEnded:
     ending = Ended(Outcome.COMPLETED, "")
     try:
         line = member.seat.line
-        async with line.episode(assignment) if line else nullcontext(), member.clock.running(began + timeout_sec):
+        async with (
+            line.episode(assignment) if line else nullcontext(),
+            member.clock.running(began + timeout_sec),
+        ):
             await _launch(member.seat, began, timeout_sec)
             await member.agent.work(assignment)
     except TimeoutError:
