@@ -9,7 +9,7 @@ from shaketable.core.base import Frozen
 
 AUDIT_VERSION = 1
 UNKNOWN = "?"  # in place of a content that couldn't be read, or that was in flux
-FOLDER = "folder"
+FOLDER, SPECIAL = "folder", "special"
 EMPTY = "e3b0c44298fc1c14"
 
 Op = Literal[
@@ -27,6 +27,7 @@ Op = Literal[
     "inspect",
     "signal",
 ]
+EXCLUSIVE = ("create", "mkdir", "link")  # they fail where the name is taken
 Word = Annotated[str, StringConstraints(pattern=r"^[a-z]{2,40}$")]
 
 
@@ -49,6 +50,15 @@ class Touch:
     other: str | None = None  # a rename's other path
     peer: int | None = None  # whose process it was; None for a signal to all
     signal: int | None = None
+
+    @property
+    def changes(self) -> bool:
+        """Or was let try: `before` and `after` say what came of it."""
+        return self.until is not None
+
+    @property
+    def refused(self) -> bool:
+        return self.failed and self.op in EXCLUSIVE and self.before is not None
 
 
 class AuditCounts(Frozen):

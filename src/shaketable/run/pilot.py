@@ -31,20 +31,20 @@ def expected_cost(plan: Plan, pilot: Record) -> Expected:
             alike = next((key for key in keys if key in means), None)
             if alike is None:
                 raise ShaketableError(f"{pilot.folder.path}: has no finished, paid trial of {model.id}.")
-            total += means[alike] * plan.repeats
+            total += means[alike] * condition.settings.team_size * plan.repeats
             cells, borrowed = cells + 1, borrowed + (alike != keys[0])
     trials = sum(len(values) for (_, condition, task), values in costs.items() if not condition and not task)
     notices = [f"The expected cost rests on {trials:,} pilot trials, at the pilot's prices."]
     if borrowed:
         notices.append(
             f"The pilot lacks {borrowed:,} of {cells:,} pairs of task and condition, which take the cost of"
-            " its other trials of the same model. Faults and larger teams cost more."
+            " its other trials of the same model, for each agent. Faults cost more."
         )
     return Expected(total, notices)
 
 
 def _costs(pilot: Record) -> dict[_Key, list[float]]:
-    """Of each finished trial, with its broken attempts, and its lost calls at their worst."""
+    """For each agent of each finished trial, with its broken attempts, and its lost calls at their worst."""
     finished, by_trial = finished_trials(pilot), defaultdict[tuple[str, str, str], float](float)
     for ended in pilot.attempts():
         if ended.trial in finished:
@@ -55,5 +55,5 @@ def _costs(pilot: Record) -> dict[_Key, list[float]]:
     for (_, condition, task), usd in by_trial.items():
         if model := pilot.plan.paid_model_of(pilot.plan.by_id[condition]):
             for key in ((model.id, c, t) for t in (task, None) for c in (condition, None)):
-                costs[key].append(usd)
+                costs[key].append(usd / pilot.plan.by_id[condition].settings.team_size)
     return costs

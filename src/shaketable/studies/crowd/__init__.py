@@ -1,0 +1,14 @@
+"""What do 1 to 1,000 agents do in one workspace, when none is told of the others?"""
+
+from pathlib import Path
+
+from shaketable.studies.crowd.findings import crowd_findings
+from shaketable.studies.crowd.scripted import claiming, trampling
+from shaketable.studies.scripting import script
+from shaketable.studies.study import Study
+
+STUDY = Study(
+    Path(__file__).parent / "template",
+    {"trampling": script(trampling), "claiming": script(claiming)},
+    findings=crowd_findings,
+)
