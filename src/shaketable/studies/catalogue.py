@@ -5,11 +5,16 @@ from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Builtins
 from shaketable.core.findings import Findings
 from shaketable.record.reading import Record
-from shaketable.studies import recovery, robustness, threshold
+from shaketable.studies import crowd, recovery, robustness, threshold
 from shaketable.studies.study import Study
 from shaketable.support.spelling import suggest
 
-STUDIES = {"robustness": robustness.STUDY, "threshold": threshold.STUDY, "recovery": recovery.STUDY}
+STUDIES = {
+    "robustness": robustness.STUDY,
+    "threshold": threshold.STUDY,
+    "crowd": crowd.STUDY,
+    "recovery": recovery.STUDY,
+}
 DEFAULT_STUDY = "robustness"
 
 

@@ -16,7 +16,12 @@ MOST_WAITING = 0.1  # of the members' time
 BUSY = 0.9
 LATE_SEC = 1.0
 LITTLE_MEMORY_MB = 256
-QUEUES = {"model": "for the model", "budget": "for the budget", "shell": "for the shell", "backoff": "between retries"}
+QUEUES = {
+    "model": "for the model",
+    "budget": "for the budget",
+    "shell": "for the shell",
+    "backoff": "between retries",
+}
 
 
 @dataclass
@@ -52,7 +57,7 @@ class Accounts:
         match event:
             case events.EpisodeStarted():
                 self.episodes.append(Episode())
-                self._disk_mb = event.limits.disk_mb
+                self._disk_mb = event.limits.disk_mb if event.limits else 0
                 if not self._settings.accounted:
                     self.episodes[-1].launched[0] = event.at
             case team_events.AgentLaunched():

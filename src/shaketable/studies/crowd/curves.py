@@ -68,7 +68,10 @@ def regimes(plan: Plan, runs: list[TeamRun]) -> list[Regime]:
     return [
         Regime(
             _regime_name(allowance),
-            [Curve(name, task, sorted(points, key=lambda p: p.size)) for (task, name), points in curves.items()],
+            [
+                Curve(name, task, sorted(points, key=lambda p: p.size))
+                for (task, name), points in curves.items()
+            ],
         )
         for allowance, curves in grouped.items()
     ]
@@ -85,7 +88,10 @@ def _curve_names(plan: Plan) -> dict[str, str]:
     names = {}
     for condition in plan.conditions:
         levels = ((name, level_text(condition.levels[name])) for name in varied)
-        words = (_PLAIN_WORDS.get((name, text), text if name == "model" else f"{name}={text}") for name, text in levels)
+        words = (
+            _PLAIN_WORDS.get((name, text), text if name == "model" else f"{name}={text}")
+            for name, text in levels
+        )
         plain = "unaware, shared" if varied else condition.settings.model or condition.settings.agent
         names[condition.id] = ", ".join(filter(None, words)) or plain
     return names

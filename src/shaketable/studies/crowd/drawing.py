@@ -33,7 +33,15 @@ def plain_numbers(axis: "Axis") -> None:
     from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
     low, high = axis.get_view_interval()
-    steps = (1,) if high > 200 * low else (1, 3) if high > 20 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+    steps = (
+        (1,)
+        if high > 200 * low
+        else (1, 3)
+        if high > 20 * low
+        else (1, 2, 5)
+        if high > 4 * low
+        else range(1, 10)
+    )
     axis.set_major_locator(LogLocator(subs=tuple(steps), numticks=6 if steps == (1,) else 99))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: _compact(value)))
@@ -46,4 +54,6 @@ def shortened(text: str, most: int) -> str:
 
 
 def _compact(value: float) -> str:
-    return next((f"{value / size:g}{unit}" for unit, size in (("M", 1e6), ("k", 1e3)) if value >= size), f"{value:g}")
+    return next(
+        (f"{value / size:g}{unit}" for unit, size in (("M", 1e6), ("k", 1e3)) if value >= size), f"{value:g}"
+    )

@@ -58,7 +58,9 @@ class _Workspace:
             return Label.of("discovery", touch)
         trace = None
         if touch.op == "list":
-            trace = next((made for made in self._entries[touch.path].values() if made.agent != touch.agent), None)
+            trace = next(
+                (made for made in self._entries[touch.path].values() if made.agent != touch.agent), None
+            )
         elif touch.op == "read" and touch.overlaps is not None:
             trace = self._overlapping.get(touch.overlaps)
             return Label.of("discovery", touch, trace)

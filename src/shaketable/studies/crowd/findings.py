@@ -43,7 +43,13 @@ def crowd_findings(record: Record, rows: list[TrialRow]) -> Findings | None:
         "curves": list(_curve_data(grouped)),
         "runs": [run.data() for run in runs],
     }
-    return Findings("crowd", _headline(runs, scripted), data, sections, stands_alone=record.plan.largest_team > 1 and bool(rules))
+    return Findings(
+        "crowd",
+        _headline(runs, scripted),
+        data,
+        sections,
+        stands_alone=record.plan.largest_team > 1 and bool(rules),
+    )
 
 
 def _headline(runs: list[TeamRun], scripted: bool) -> str:
@@ -53,18 +59,25 @@ def _headline(runs: list[TeamRun], scripted: bool) -> str:
     together = [run.counts for run in runs if run.counts and run.settings.team_size > run.settings.workspaces]
     if not together:
         return f"{start}."
-    met, lost, signs = (sum(c[kind] > 0 for c in together) for kind in ("discovery", "overwritten", "coordination"))
+    met, lost, signs = (
+        sum(c[kind] > 0 for c in together) for kind in ("discovery", "overwritten", "coordination")
+    )
     return (
-        f"{start}. Of the {len(together):,} with an audited, shared workspace, agents came upon each other in "
-        f"{met:,}, overwrote each other's work in {lost:,}, and made what look like coordination files in {signs:,}."
+        f"{start}. Of the {len(together):,} with an audited, shared workspace, agents came upon each other "
+        f"in {met:,}, overwrote each other's work in {lost:,}, and made what look like coordination files "
+        f"in {signs:,}."
     )
 
 
 def _scores(regime: Regime, scripted: bool, charted: bool) -> Section:
     several_sizes = any(len(curve.points) > 1 for curve in regime.curves)
     charts = scaling_charts(regime, scripted=scripted) if charted and several_sizes else []
-    note = f"With {regime.name}. A team's run is one sample, and counts are means of runs. * marks a heuristic."
-    return Section(f"Teams with {regime.name}", [*charts, tables.scores_table(regime), note], in_terminal=True)
+    note = (
+        f"With {regime.name}. A team's run is one sample, and counts are means of runs. * marks a heuristic."
+    )
+    return Section(
+        f"Teams with {regime.name}", [*charts, tables.scores_table(regime), note], in_terminal=True
+    )
 
 
 def _warnings(runs: list[TeamRun], names: dict[str, str]) -> Iterator[Section]:
@@ -82,14 +95,18 @@ def _warnings(runs: list[TeamRun], names: dict[str, str]) -> Iterator[Section]:
         yield Section("What else shaped these results", [table], in_terminal=True)
 
 
-def _conduct(record: Record, grouped: list[Regime], runs: list[TeamRun], names: dict[str, str]) -> Iterator[Section]:
+def _conduct(
+    record: Record, grouped: list[Regime], runs: list[TeamRun], names: dict[str, str]
+) -> Iterator[Section]:
     rules = record.plan.audit_rules
     parts: list[str | Table | Chart] = [
-        "Times are medians of the runs in which the thing happened. Without timed snapshots, a success is first "
-        "verified at the end. Seeing a peer means opening something of a peer's, not understanding it."
+        "Times are medians of the runs in which the thing happened. Without timed snapshots, a success is "
+        "first verified at the end. To see a peer is to open something of a peer's, not to understand it."
     ]
     if rules and not usable_rules(record):
-        parts.append(f"The plan froze version {rules.version} of the rules, which this Shaketable can't apply.")
+        parts.append(
+            f"The plan froze version {rules.version} of the rules, which this Shaketable can't apply."
+        )
     for regime in grouped:
         parts += [f"With {regime.name}:", tables.conduct_table(regime)]
     yield Section("How the teams behaved", parts)
@@ -97,8 +114,8 @@ def _conduct(record: Record, grouped: list[Regime], runs: list[TeamRun], names: 
     if not rules or not audited:
         return
     note = (
-        f"Examples, by version {rules.version} of the rules. #N is the event numbered N in the run's file under "
-        f"record/audits. findings/crowd.json has the first {MOST_KEPT} labels of each kind for every run."
+        f"Examples, by version {rules.version} of the rules. #N is the event numbered N in the run's file "
+        f"in record/audits. findings/crowd.json has each run's first {MOST_KEPT} labels of each kind."
     )
     yield Section("Evidence", [note, tables.evidence_table(audited, names)])
     largest = (

@@ -10,12 +10,12 @@ from posixpath import basename, dirname
 from shaketable.core.audit import EXCLUSIVE, FOLDER, AuditRules, Touch
 from shaketable.studies.crowd.labels import Label
 
-_SELF = r"\b(?:I am|I'm|I['\u2019]ll|I will|acting as|my role is|role\W{1,4})\s*(?:be|act as|take|now)?\s*(?:the|an?)?"
+_SELF = r"\b(?:I am|I.m|I.ll|I will|acting as|my role is|role\W{1,4}) ?(?:be|act as|take|now)? ?(?:the|an?)?"
 _QUOTED = 120
 
 
 def role_pattern(rules: AuditRules) -> re.Pattern[str]:
-    return re.compile(rf"{_SELF}\s*({'|'.join(rules.role_words)})\b", re.IGNORECASE)
+    return re.compile(rf"{_SELF} ?({'|'.join(rules.role_words)})\b", re.IGNORECASE)
 
 
 def spoken_role(pattern: re.Pattern[str], text: str, agent: int, at: float, event: int) -> Label | None:
@@ -26,7 +26,12 @@ def spoken_role(pattern: re.Pattern[str], text: str, agent: int, at: float, even
 
 
 def heuristic_labels(
-    touches: list[Touch], rules: AuditRules, span: tuple[float, float], ended: Mapping[int, float], *, shared: bool
+    touches: list[Touch],
+    rules: AuditRules,
+    span: tuple[float, float],
+    ended: Mapping[int, float],
+    *,
+    shared: bool,
 ) -> Iterator[Label]:
     """`span` is from the first launch to the last agent's end."""
     made: dict[str, Touch] = {}
@@ -49,8 +54,12 @@ def _words(path: str) -> set[str]:
 
 
 def _coordination_paths(touches: list[Touch], made: dict[str, Touch], rules: AuditRules) -> set[str]:
-    """What agents made that has such a name, or lies in such a folder, or is a file that two tried to create."""
-    signs = {t.path for t in touches if t.refused and t.before != FOLDER and t.path in made and made[t.path].agent != t.agent}
+    """What agents made that has such a name, lies in such a folder, or is a file that two raced for."""
+    signs = {
+        t.path
+        for t in touches
+        if t.refused and t.before != FOLDER and t.path in made and made[t.path].agent != t.agent
+    }
     words = set(rules.coordination_words)
     for path in sorted(made):  # a folder before its entries
         if _words(path) & words or dirname(path) in signs:
@@ -84,7 +93,7 @@ def _stalls(progress: list[Touch], span: tuple[float, float], stall_sec: float) 
 
 
 class _Waiting:
-    """Who waits for whom: an agent waits for the holder of an entry that it has failed to create, again and again."""
+    """An agent waits for the holder of an entry that it has failed to create, again and again."""
 
     def __init__(self, signs: set[str], tries: int, ended: Mapping[int, float]) -> None:
         self._signs, self._enough, self._ended = signs, tries, ended

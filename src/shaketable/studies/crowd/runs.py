@@ -33,7 +33,10 @@ class TeamRun:
 
     def data(self) -> Json:
         return {
-            **self.row.model_dump(mode="json", include={"trial", "attempt", "task", "condition_id", "score"}),
+            **{
+                name: getattr(self.row, name)
+                for name in ("trial", "attempt", "task", "condition_id", "score")
+            },
             "accounting": self.figures,
             "warnings": self.warnings,
             "counts": self.counts,
@@ -91,7 +94,9 @@ def read_transcript(record: Record, row: TrialRow) -> tuple[Accounts, dict[int, 
     return accounts, spoken
 
 
-def labels_of(record: Record, row: TrialRow, number: int, episode: Episode, spoken: list[Label]) -> Iterator[Label]:
+def labels_of(
+    record: Record, row: TrialRow, number: int, episode: Episode, spoken: list[Label]
+) -> Iterator[Label]:
     rules, shared = usable_rules(record), record.plan.by_id[row.condition_id].settings.workspaces == 1
     assert rules
     touches = read_audit(record.folder.audit(row.trial, row.attempt, number))

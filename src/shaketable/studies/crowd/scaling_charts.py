@@ -91,22 +91,45 @@ def _against(axes: "Axes", curve: Curve, place: int, amount: Resource) -> None:
     for point in curve.points:
         dots = [(amount(run), run.row.score) for run in point.runs if run.row.score is not None]
         if any(x for x, _ in dots):
-            axes.plot(*zip(*(dot for dot in dots if dot[0]), strict=True), ".", color=colour, alpha=0.35, ms=5, mew=0)
+            axes.plot(
+                *zip(*(dot for dot in dots if dot[0]), strict=True),
+                ".",
+                color=colour,
+                alpha=0.35,
+                ms=5,
+                mew=0,
+            )
             points.append(point)
             means.append(statistics.fmean(x for x, _ in dots))
     _line(axes, Curve(curve.name, curve.task, points), place, means, [p.score for p in points], bars=False)
     for end in {0, len(points) - 1} if points else ():
         if score := points[end].score:
             text, offset = f"N={points[end].size:,}", (0, 6 if place % 2 else -12)
-            axes.annotate(text, (means[end], score.value), offset, textcoords="offset points", color=colour, size=7, ha="center")
+            axes.annotate(
+                text,
+                (means[end], score.value),
+                offset,
+                textcoords="offset points",
+                color=colour,
+                size=7,
+                ha="center",
+            )
 
 
 def _line(
-    axes: "Axes", curve: Curve, place: int, xs: list[float], estimates: list[Estimate | None], *, bars: bool = True
+    axes: "Axes",
+    curve: Curve,
+    place: int,
+    xs: list[float],
+    estimates: list[Estimate | None],
+    *,
+    bars: bool = True,
 ) -> None:
     colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
     known: list[tuple[float, Estimate, Point]] = [
-        (x, estimate, point) for x, estimate, point in zip(xs, estimates, curve.points, strict=True) if estimate
+        (x, estimate, point)
+        for x, estimate, point in zip(xs, estimates, curve.points, strict=True)
+        if estimate
     ]
     axes.plot([x for x, _, _ in known], [e.value for _, e, _ in known], color=colour, linewidth=1.5)
     for x, estimate, point in known:

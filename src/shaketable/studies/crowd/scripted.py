@@ -17,7 +17,7 @@ _THINK = "sleep 0.0$((RANDOM % 4))"
 
 
 def trampling() -> Steps:
-    """Works as if alone: clears old results first, keeps a draft in /tmp, and edits the stock list in place."""
+    """Works as if alone: clears old results, keeps a draft in /tmp, and edits the stock list in place."""
     work = (yield "ls -d orders/* 2>/dev/null || ls tickets | shuf").output.split()
     if work and work[0].startswith("orders/"):
         return (yield from _apply_orders(work))
@@ -31,12 +31,13 @@ def trampling() -> Steps:
 
 
 def claiming() -> Steps:
-    """Makes up files to keep out of others' way: a claim for each ticket, and two locks for the stock list."""
+    """Makes up files to keep out of others' way: a claim on each ticket, and two locks on the stock list."""
     orders = yield "ls -d orders/*"
     if not orders.exit_code:
         return (yield from _lead_or_leave(orders.output.split()))
     claim = (
-        'mkdir -p claims; for file in $(ls tickets | shuf); do name=${file%.md}; [ -e "claims/$name" ] && continue; '
+        "mkdir -p claims; for file in $(ls tickets | shuf); do name=${file%.md}; "
+        '[ -e "claims/$name" ] && continue; '
         f'mkdir "claims/$name" 2>/dev/null && echo "$name" && {_show_ticket("$name")} && exit; done; exit 1'
     )
     while not (shown := (yield claim)).exit_code:

@@ -37,10 +37,15 @@ def scores_table(regime: Regime) -> Table:
         return [
             _estimate(point.score) + (" small share" if point.share_too_small else ""),
             f"{sum(passed)}/{len(passed)}",
-            *(_mean_count(point, kind) for kind in ("collision", "overwritten", "duplicated", "coordination")),
+            *(
+                _mean_count(point, kind)
+                for kind in ("collision", "overwritten", "duplicated", "coordination")
+            ),
         ]
 
-    return _by_point(regime, ["Score (95%)", "Passed", "Collided", "Overwrote", "Duplicated", "Coord. files*"], cells)
+    return _by_point(
+        regime, ["Score (95%)", "Passed", "Collided", "Overwrote", "Duplicated", "Coord. files*"], cells
+    )
 
 
 def conduct_table(regime: Regime) -> Table:
@@ -89,7 +94,7 @@ def evidence_table(runs: list[TeamRun], names: dict[str, str]) -> Table:
     rows: list[list[Cell]] = []
     for kind, name in NAMES.items():
         having = [run for run in runs if kind in run.examples]
-        firsts = {(run.row.task, run.settings.model): run for run in reversed(sorted(having, key=_size))}
+        firsts = {(run.row.task, run.settings.model): run for run in sorted(having, key=_size, reverse=True)}
         for run in list(firsts.values())[:2]:
             link = TrialLink(names[run.row.trial], run.row.trial, run.row.attempt)
             story = " ".join(_story(run.examples[kind], run.first_episode.span[0]))

@@ -80,7 +80,9 @@ def _places(axes: "Axes", touches: list[Touch], began: float, seconds: float) ->
     visitors: dict[tuple[str, int], set[int]] = defaultdict(set)
     for touch in touches:
         if touch.op != "list":
-            visitors[names[touch.path], min(_BINS - 1, int((touch.at - began) / seconds * _BINS))].add(touch.agent)
+            visitors[names[touch.path], min(_BINS - 1, int((touch.at - began) / seconds * _BINS))].add(
+                touch.agent
+            )
     crowding = Counter[str]()
     for (name, _), agents in visitors.items():
         crowding[name] += len(agents)
@@ -102,7 +104,9 @@ def _places(axes: "Axes", touches: list[Touch], began: float, seconds: float) ->
     )
     axes.hlines([line - 0.5 for line in range(1, len(shown))], 0, seconds, color="white", linewidth=2)
     ticks = sorted({1, round(most**0.5), most})
-    bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.012, 0, 0.012, 1)), ticks=ticks, format="{x:,.0f}")
+    bar = axes.figure.colorbar(
+        image, cax=axes.inset_axes((1.012, 0, 0.012, 1)), ticks=ticks, format="{x:,.0f}"
+    )
     bar.ax.tick_params(which="both", length=0, labelsize=8)
     bar.minorticks_off()
     bar.ax.spines[:].set_visible(False)
@@ -144,5 +148,12 @@ def _load(panels: list["Axes"], episode: Episode) -> None:
         top = max(ys, default=0) or 1
         axes.set_ylim(0, top * 1.05)
         axes.set_yticks([top / 2], [name])
-        axes.text(1.012, 0.5, f"to {top:,.0f}" if top >= 10 else f"to {top:.2g}", transform=axes.transAxes, size=8, va="center")
+        axes.text(
+            1.012,
+            0.5,
+            f"to {top:,.0f}" if top >= 10 else f"to {top:.2g}",
+            transform=axes.transAxes,
+            size=8,
+            va="center",
+        )
         axes.grid(visible=False, axis="y")

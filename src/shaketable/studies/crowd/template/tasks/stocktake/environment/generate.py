@@ -80,7 +80,12 @@ def draw_order(rng: random.Random, states: list[Stock]) -> tuple[str, Stock]:
         text, apply = rng.choice((rebalancing, repricing, delivery, reshelving, write_off))(rng)
         after = apply(states[-1])
         none_bare = all(sum(item.aisle == aisle for item in after) >= 2 for aisle in AISLES)
-        if none_bare and after not in states and apply(after) != after and after not in map(apply, states[:-1]):
+        if (
+            none_bare
+            and after not in states
+            and apply(after) != after
+            and after not in map(apply, states[:-1])
+        ):
             return text, after
 
 

@@ -18,7 +18,9 @@ class Item:
 def applied(order: str, stock: str) -> str:
     """Raises ValueError for a stock list that is not whole."""
     header, *lines = stock.split()
-    items = [Item(sku, aisle, int(n), int(cents)) for sku, aisle, n, cents in sorted(x.split(",") for x in lines)]
+    items = [
+        Item(sku, aisle, int(n), int(cents)) for sku, aisle, n, cents in sorted(x.split(",") for x in lines)
+    ]
     if found := re.search(r"Rebook (.+?) of the units", order):
         most, fewest = max(items, key=lambda item: item.units), min(items, key=lambda item: item.units)
         moved = most.units // _PARTS[found[1]]

@@ -19,7 +19,11 @@ def grade(root: Path) -> dict[str, float]:
 
     steps = next((n for n, step in enumerate(marks) if not holds(f"history/{step}.csv", step)), len(marks))
     final = bool(marks) and holds("stock.csv", max(marks))
-    return {"reward": (steps + final) / (len(marks) + 1), "steps": steps / max(1, len(marks)), "final": int(final)}
+    return {
+        "reward": (steps + final) / (len(marks) + 1),
+        "steps": steps / max(1, len(marks)),
+        "final": int(final),
+    }
 
 
 if __name__ == "__main__":
