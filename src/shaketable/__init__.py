@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shaketable.api import (
         analyze_run,
         check_machine,
+        export_results,
         init_study,
         list_budgets,
         plan_experiment,
@@ -29,6 +30,7 @@ __all__ = [
     "ToolResult",
     "analyze_run",
     "check_machine",
+    "export_results",
     "init_study",
     "list_budgets",
     "plan_experiment",

@@ -17,6 +17,8 @@ from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Experiment
 from shaketable.core.findings import Findings
 from shaketable.design.loading import load_experiment
+from shaketable.export.harbor import write_job
+from shaketable.export.table import write_table
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record
 from shaketable.record.writing import claim
@@ -39,9 +41,9 @@ MAX_JOBS = 1000
 DEMO_JOBS = 8  # scripted trials spend much of their time in injected delays
 
 
-def plan_experiment(file: PathLike, *, pilot: PathLike | None = None) -> Preview:
-    """Check an experiment file, and say what it would run and cost. Spends nothing."""
-    return preview(load(file), read_record(Path(pilot)) if pilot else None)
+def plan_experiment(file: PathLike, *, pilot: PathLike | None = None, drop: float | None = None) -> Preview:
+    """Check an experiment file, and say what it would run, cost and be able to detect. Spends nothing."""
+    return preview(load(file), read_record(Path(pilot)) if pilot else None, drop)
 
 
 def run_experiment(
@@ -76,6 +78,21 @@ def write_report(paths: Paths, out: PathLike | None = None, options: ReadOptions
     as_run = dataset.record if options in (None, ReadOptions()) else None
     target = Path(out or (as_run.folder.report if as_run else "report"))
     return write_site(dataset, summarise(dataset), target, findings_of(dataset))
+
+
+def export_results(
+    paths: Paths,
+    *,
+    harbor: PathLike | None = None,
+    csv: PathLike | None = None,
+    options: ReadOptions | None = None,
+) -> list[Path]:
+    """Write one run as a Harbor job, or any results as a CSV file, and return what was written."""
+    if harbor is None and csv is None:
+        raise ShaketableError("Say where to write: --harbor DIR, --csv FILE, or both.")
+    dataset = read(paths, options)
+    writers = ((write_job, harbor), (write_table, csv))
+    return [write(dataset, Path(target)) for write, target in writers if target is not None]
 
 
 def init_study(study: str, folder: PathLike | None = None) -> Path:

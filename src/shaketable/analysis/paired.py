@@ -11,6 +11,7 @@ from shaketable.analysis.permutation import Scores, shuffle_test, sign_flip_test
 from shaketable.analysis.results import Estimate
 
 FEWEST_PAIRS = 6  # with fewer, no way of flipping signs is as rare as 5%
+_WORTH_A_SECOND_TEST = 0.2
 
 Pair = tuple[float, float]  # baseline, condition
 
@@ -48,7 +49,7 @@ def by_task(tasks: Sequence[tuple[Scores, Scores]]) -> Compared:
         return Compared("permutation")
     before, after = [mean(one) for one, _ in tasks], [mean(other) for _, other in tasks]
     p_value, test = sign_flip_test(_changes(before, after)), "permutation"
-    if any(len(one) != len(other) for one, other in tasks):
+    if p_value < _WORTH_A_SECOND_TEST and any(len(one) != len(other) for one, other in tasks):
         # A mean of few trials against a mean of many is lopsided even with no effect, which fools sign flips.
         p_value, test = max(p_value, shuffle_test(tasks)), "permutation, unequal repeats"
     margins = (

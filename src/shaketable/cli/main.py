@@ -76,7 +76,10 @@ def init(
 def plan(
     file: File,
     pilot: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="A run to estimate the cost from.")
+        Path | None, typer.Option(metavar="RUN", help="A run to estimate the cost and the noise from.")
+    ] = None,
+    drop: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Size the run for this drop: 0.2 is 20 points.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -84,7 +87,7 @@ def plan(
     from shaketable import api
     from shaketable.cli.tables import show_plan
 
-    preview = api.plan_experiment(file, pilot=pilot)
+    preview = api.plan_experiment(file, pilot=pilot, drop=drop)
     if as_json:
         print(preview.model_dump_json(indent=2))
     else:
@@ -110,6 +113,7 @@ def run(
 
 app.command()(reading.analyze)
 app.command()(reading.report)
+app.command()(reading.export)
 
 
 @app.command()

@@ -80,3 +80,21 @@ def report(
 
     options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
     print(f"Report: {api.write_report(paths, out, options)}")
+
+
+def export(
+    paths: Paths,
+    harbor: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a run as a Harbor job.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each trial.")] = None,
+    score: Score = None,
+    pass_threshold: Threshold = None,
+    task_column: Column = None,
+    condition_column: Columns = None,
+    repeat_column: Column = None,
+) -> None:
+    """Write results as a Harbor job, or as a CSV file."""
+    from shaketable import api
+
+    options = _options(score, pass_threshold, None, task_column, condition_column, repeat_column)
+    for path in api.export_results(paths, harbor=harbor, csv=csv, options=options):
+        print(f"Wrote {path}")

@@ -97,7 +97,7 @@ def _show_contrasts(out: Console, summary: Summary, contrasts: list[ContrastSumm
     partial = any(c.metric == "mean_score" for c in contrasts)
     columns = {
         "Condition": [names[c.condition_id] for c in contrasts],
-        "Baseline": [_what_differs(names[c.baseline_id], names[c.condition_id]) for c in contrasts],
+        "Baseline": [what_differs(names[c.baseline_id], names[c.condition_id]) for c in contrasts],
         "Measure": [figures.metric(c) if partial else figures.NO_DATA for c in contrasts],
         "Difference (95%)" if partial else "Pass rate,\npoints (95%)": [
             figures.difference(c) for c in contrasts
@@ -111,6 +111,6 @@ def _show_contrasts(out: Console, summary: Summary, contrasts: list[ContrastSumm
     _show_columns(out, columns)
 
 
-def _what_differs(baseline: str, other: str) -> str:
+def what_differs(baseline: str, other: str) -> str:
     shared = other.split(", ")
     return ", ".join(part for part in baseline.split(", ") if part not in shared) or baseline

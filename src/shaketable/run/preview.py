@@ -10,6 +10,7 @@ from shaketable.core.plan import Levels
 from shaketable.record.reading import Record
 from shaketable.run.pilot import expected_cost
 from shaketable.run.quote import quote
+from shaketable.run.sizing import Pilot, Sizing, size, warnings
 
 
 class PlannedCondition(Frozen):
@@ -41,10 +42,12 @@ class Preview(Frozen):
     worst_case_usd: float
     bound_by: str | None
     expected_usd: float | None
+    sizing: Sizing
     notices: list[str]
+    warnings: list[str]
 
 
-def preview(experiment: Experiment, pilot: Record | None) -> Preview:
+def preview(experiment: Experiment, pilot: Record | None, drop: float | None = None) -> Preview:
     plan, terms = experiment.plan, quote(experiment)
     expected = expected_cost(plan, pilot) if pilot and terms else None
     notices = [
@@ -54,6 +57,8 @@ def preview(experiment: Experiment, pilot: Record | None) -> Preview:
     ]
     if terms and expected and expected.usd > terms.worst_case_usd:
         notices.append(f"The expected cost is above {terms.bound_by}, which is likely to cut this run short.")
+    piloted = Pilot(plan, pilot)
+    sizing = size(plan, piloted, drop, expected.usd if expected else None)
     each = len(plan.tasks) * plan.repeats
     return Preview(
         name=plan.name,
@@ -74,5 +79,7 @@ def preview(experiment: Experiment, pilot: Record | None) -> Preview:
         worst_case_usd=terms.worst_case_usd if terms else 0,
         bound_by=terms.bound_by if terms else None,
         expected_usd=expected.usd if expected else None,
+        sizing=sizing,
         notices=notices,
+        warnings=list(warnings(plan, piloted, sizing)),
     )

@@ -64,9 +64,10 @@ class Ours(Foreign):
     repeat: int
     outcome: Outcome
     detail: str
-    score: float | None
     passed: bool | None
     scripted: bool
+    model_calls: int
+    tool_calls: int
 
 
 class Metadata(Foreign):
@@ -159,6 +160,9 @@ def finished(folder: Path | None, result: Result, name: str) -> Trial:
         found.factors, found.repeat = (("condition", ours.condition),), ours.repeat
         found.outcome, found.detail = ours.outcome, ours.detail
         found.passed, found.scripted = ours.passed, ours.scripted
+        found.model_calls, found.tool_calls = ours.model_calls, ours.tool_calls
+        found.input_tokens = int(reports[0].n_input_tokens or 0)
+        found.output_tokens, found.cost_usd = int(reports[0].n_output_tokens or 0), reports[0].cost_usd
         trial.agent_options, trial.oddities = "{}", []
     elif found.scores and not found.outcome.graded:
         trial.oddities.append("Rewards given after an error that was not the agent's doing are left out")

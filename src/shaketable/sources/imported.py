@@ -93,7 +93,7 @@ def assemble(
         if outcome.graded and score is None and (score_name is not None or not scores):
             outcome, detail, scores = Outcome.VERIFIER_ERROR, detail or "no score was recorded", {}
             lacking += [trial.trial] * bool(trial.scores)
-        said = trial.passed if options.pass_threshold is None else None
+        said = trial.passed if options.pass_threshold is None and options.score is None else None
         rows.append(
             TrialRow(
                 trial=trial.trial,

@@ -1,0 +1,125 @@
+"""An attempt's events as an ATIF trajectory. An observation is what the agent was shown."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from shaketable.core import events
+from shaketable.core.base import Json
+from shaketable.core.events import AttemptEvent
+
+SCHEMA = "ATIF-v1.7"  # the first that can hold a team
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat()
+
+
+class _Member:
+    """One agent's steps."""
+
+    def __init__(self) -> None:
+        self.steps: list[Json] = []
+        self._episode: events.EpisodeStarted | None = None
+        self._reply: Json | None = None
+        self._calls: dict[str, tuple[Json, Json]] = {}  # each call's step, and the call
+        self._usd: float | None = None
+
+    def add(self, event: AttemptEvent, episode: events.EpisodeStarted | None) -> None:
+        if isinstance(event, events.ModelAsked) and not event.kept and (text := _system_prompt(event)):
+            self._step(event.at, "system", text)
+        if episode and episode is not self._episode:
+            self._episode = episode
+            self._step(event.at, "user", episode.instruction)
+        match event:
+            case events.Settled():
+                self._usd = (self._usd or 0) + event.usd
+            case events.ModelAnswered():
+                self._answered(event)
+            case events.ToolCalled():
+                step = self._reply or self._step(event.at, "agent", "")
+                arguments = {"command" if event.eligible else "input": event.input}
+                call = {"tool_call_id": event.call, "function_name": event.tool, "arguments": arguments}
+                step.setdefault("tool_calls", []).append(call)
+                self._calls[event.call] = step, call
+            case events.ToolReturned() if event.call in self._calls:
+                result: Json = {"source_call_id": event.call, "content": event.true}
+                if event.shown is not None:
+                    result |= {"content": event.shown, "extra": {"true_output": event.true}}
+                self._calls[event.call][0].setdefault("observation", {"results": []})["results"].append(
+                    result
+                )
+            case events.FaultDelivered() if event.call in self._calls:
+                self._calls[event.call][1]["extra"] = {"fault": event.kind, "changed": event.changed}
+            case events.CommandRan() if event.output is not None:
+                name = f"command-{len(self.steps)}"
+                call = {
+                    "tool_call_id": name,
+                    "function_name": "bash",
+                    "arguments": {"command": event.command},
+                }
+                observation = {"results": [{"source_call_id": name, "content": event.output}]}
+                self._step(event.at, "agent", "").update(
+                    llm_call_count=0, tool_calls=[call], observation=observation
+                )
+
+    def _step(self, at: float, source: str, message: str) -> Json:
+        step = {"step_id": len(self.steps) + 1, "timestamp": moment(at), "source": source, "message": message}
+        self.steps.append(step)
+        return step
+
+    def _answered(self, event: events.ModelAnswered) -> None:
+        metrics: Json = {} if self._usd is None else {"cost_usd": self._usd}
+        if usage := event.usage:
+            metrics["prompt_tokens"], metrics["completion_tokens"] = usage.input_tokens, usage.output_tokens
+            metrics["cached_tokens"] = usage.cache_read_tokens
+        self._reply, self._usd = self._step(event.at, "agent", event.text), None
+        self._reply.update(model_name=event.model, metrics=metrics, llm_call_count=1)
+
+
+def _system_prompt(asked: events.ModelAsked) -> str | None:
+    parameters = asked.parameters or {}
+    in_history = (item.get("content") for item in asked.added if item.get("role") in ("system", "developer"))
+    places = (parameters.get("system"), parameters.get("instructions"), *in_history)
+    return next((text for text in places if isinstance(text, str)), None)
+
+
+def trajectory(transcript: Iterable[AttemptEvent], name: str, agent: Json) -> Json | None:
+    """None where no agent did anything. A team's members are embedded as subagents."""
+    members: dict[int, _Member] = defaultdict(_Member)
+    episode = None
+    for event in transcript:
+        if isinstance(event, events.EpisodeStarted):
+            episode = event
+        elif isinstance(place := getattr(event, "agent", None), int):
+            members[place].add(event, episode)
+    own = [
+        _whole(f"{name}.{n + 1}", name, agent, members[n].steps) for n in sorted(members) if members[n].steps
+    ]
+    if len(own) < 2:
+        return own[0] if own else None
+    links = [{"trajectory_id": one["trajectory_id"]} for one in own]
+    step = {
+        "step_id": 1,
+        "source": "system",
+        "message": f"A team of {len(own):,} agents worked on this trial.",
+        "observation": {"results": [{"subagent_trajectory_ref": links}]},
+    }
+    totals = _totals([step for one in own for step in one["steps"]])
+    return _whole(name, name, agent, [step]) | {"subagent_trajectories": own, "final_metrics": totals}
+
+
+def _whole(name: str, session: str, agent: Json, steps: list[Json]) -> Json:
+    return {
+        "schema_version": SCHEMA,
+        "session_id": session,
+        "trajectory_id": name,
+        "agent": agent,
+        "steps": steps,
+        "final_metrics": _totals(steps),
+    }
+
+
+def _totals(steps: list[Json]) -> Json:
+    names = ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
+    return {f"total_{name}": sum(step.get("metrics", {}).get(name, 0) for step in steps) for name in names}
