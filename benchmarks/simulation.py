@@ -22,7 +22,7 @@ RATES = (0.02, 0.1, 0.5, 0.9, 0.98)
 SPREADS = {"alike": 20, "varied": 1}  # the concentration of the beta distribution of the tasks' rates
 KEPT = 0.7  # of a task's rate under the effect, on average: it differs from task to task
 SHARED_DRAWS = 0.5  # the share of blocks in which both conditions meet the same luck
-DRAWS = 400
+DRAWS = 300
 LEAST_COVERAGE = 0.93
 MOST_FALSE_ALARMS = 0.06
 

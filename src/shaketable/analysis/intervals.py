@@ -23,12 +23,13 @@ def t_quantile(degrees: int) -> float:
 
 
 def mean(values: Sequence[float]) -> float:
-    return values[0] if min(values) == max(values) else math.fsum(values) / len(values)
+    # Equal values keep their value to the last bit, and so have no spread.
+    return values[0] if values.count(values[0]) == len(values) else math.fsum(values) / len(values)
 
 
 def standard_error(values: Sequence[float]) -> float:
     centre = mean(values)
-    return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) * (len(values) - 1))
+    return math.dist(values, [centre] * len(values)) / math.sqrt(len(values) * (len(values) - 1))
 
 
 def unseen_share(count: int) -> float:

@@ -107,8 +107,9 @@ def _of_means(
     value = round(mean(changes), 15)
     error = standard_error(changes) if count > 1 else None
     shares = intervals.are_shares([*before, *after])
-    # Pairs that were not seen may differ by as much as any that were, or by one whole trial.
-    unseen = intervals.unseen_share(count) * max(*map(abs, changes), shares / repeats)
+    # Pairs that were not seen may differ as much as any that were, by one whole trial, or by half the spread.
+    step = max(1 / repeats, (max(*before, *after) - min(*before, *after)) / 2) if shares else 0
+    unseen = intervals.unseen_share(count) * max(step, *map(abs, changes))
     if error is None or count < FEWEST_PAIRS or not unseen:
         why = f"under {FEWEST_PAIRS} pairs are too few" if count < FEWEST_PAIRS else "the values are equal"
         difference = no_interval(value, why, unit, error)

@@ -1,5 +1,6 @@
 """The commands that read results, ours or another tool's."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,6 +58,7 @@ def analyze(
     from shaketable.cli.findings import show_results
 
     options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
+    gc.disable()  # all that is read stays in use, and searching it for cycles took a third of the time
     if as_json:
         print(api.analyze_run(paths, options).model_dump_json(indent=2))
     else:
