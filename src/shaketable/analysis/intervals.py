@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from shaketable.analysis.results import Estimate
 
@@ -54,6 +54,7 @@ def wilson_bounds(rate: float, count: float, z: float = Z) -> tuple[float, float
     return (centre - spread) / scale if rate > 0 else 0.0, (centre + spread) / scale if rate < 1 else 1.0
 
 
+@lru_cache(maxsize=4096)
 def pass_rate(passed: int, scored: int) -> Estimate | None:
     if not scored:
         return None

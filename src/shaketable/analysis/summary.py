@@ -17,6 +17,7 @@ from shaketable.analysis.results import (
     Summary,
     TrialRow,
 )
+from shaketable.core.base import slim
 from shaketable.core.outcome import Outcome
 
 _SEVERITY = {outcome: place for place, outcome in enumerate(Outcome)}
@@ -68,7 +69,7 @@ def _measures_of(results: tuple[tuple[Outcome, float | None, bool | None], ...])
     scores = [score for _, score, _ in results if score is not None]
     passed = sum(bool(passed) for _, _, passed in results)
     outcomes = Counter(outcome for outcome, _, _ in results)
-    return Measures(
+    measures = Measures(
         trials=len(results),
         scored=len(scores),
         passed=passed,
@@ -76,6 +77,8 @@ def _measures_of(results: tuple[tuple[Outcome, float | None, bool | None], ...])
         pass_rate=intervals.pass_rate(passed, len(scores)),
         mean_score=intervals.mean_score(scores),
     )
+    slim(measures, *filter(None, [measures.mean_score]))
+    return measures
 
 
 def _named_scores(counted: list[TrialRow]) -> dict[str, NamedScore]:

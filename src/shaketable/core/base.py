@@ -1,6 +1,7 @@
 """The two shapes that data takes: frozen models of ours, and JSON of other people's."""
 
 import time
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,17 @@ Json = dict[str, Any]
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+
+def slim(*models: Frozen) -> None:
+    """For models kept by the hundred thousand: half of each is pydantic's note of which fields were given."""
+    for model in models:
+        object.__setattr__(model, "__pydantic_fields_set__", _every_field(type(model)))
+
+
+@cache
+def _every_field(kind: type[BaseModel]) -> set[str]:
+    return set(kind.model_fields)
 
 
 class Written(Frozen):

@@ -36,6 +36,10 @@ class _Member:
                 self._usd = (self._usd or 0) + event.usd
             case events.ModelAnswered():
                 self._answered(event)
+            case events.ReplyKept():
+                self._step(event.at, "agent", event.text)["is_copied_context"] = True
+            case events.FollowedUp():
+                self._step(event.at, "user", event.question)
             case events.ToolCalled():
                 step = self._reply or self._step(event.at, "agent", "")
                 arguments = {"command" if event.eligible else "input": event.input}
@@ -91,6 +95,8 @@ def trajectory(transcript: Iterable[AttemptEvent], name: str, agent: Json) -> Js
     for event in transcript:
         if isinstance(event, events.EpisodeStarted):
             episode = event
+        elif isinstance(event, events.ReplyKept | events.FollowedUp):
+            members[0].add(event, episode)
         elif isinstance(place := getattr(event, "agent", None), int):
             members[place].add(event, episode)
     own = [

@@ -12,14 +12,12 @@ from shaketable.analysis.results import TrialRow
 from shaketable.core.errors import ShaketableError
 from shaketable.core.plan import level_text
 from shaketable.export.standing import standing_rows
-from shaketable.sources.cells import FORMULA_STARTS
+from shaketable.sources.cells import write_label
 from shaketable.support.derived import write_derived
 
 _FIRST = ("task", "repeat", "outcome", "score", "passed")
 _LEFT_OUT = ("version", "counted", "block", "condition", "scores", "cost_known")
 _CONTROLS = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
-# Where a spreadsheet parts cells at semicolons, what follows one starts a cell.
-_INNER_FORMULA = re.compile(r';(?=[\s"]*[=+\-@])')
 
 
 def write_table(dataset: Dataset, file: Path) -> Path:
@@ -63,5 +61,4 @@ def _cell(value: object) -> object:
         return int(value)
     if value is None or isinstance(value, int | float):
         return value
-    text = _INNER_FORMULA.sub(";'", _CONTROLS.sub(" ", str(value)))
-    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text
+    return write_label(_CONTROLS.sub(" ", str(value)))

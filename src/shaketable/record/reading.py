@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from shaketable.core import events
+from shaketable.core.base import slim
 from shaketable.core.errors import ShaketableError
 from shaketable.core.events import AttemptEnded, AttemptEvent, AttemptStarted, RunEvent, RunStarted
 from shaketable.core.outcome import Outcome
@@ -94,6 +95,7 @@ def read_so_far(folder: RunFolder) -> Record:
             case AttemptEnded():
                 _check_identity(record, event)
                 record.cut_short.pop((event.trial, event.attempt), None)
+                slim(event, event.tally)
                 record.ended[event.trial, event.attempt] = event
             case events.Reconciled():
                 record.reconciled[event.hold] = event

@@ -4,8 +4,10 @@ import re
 
 from shaketable.sources.imported import number
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
-
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+# Where a spreadsheet parts cells at semicolons, what follows one starts a cell.
+_FORMULA_AHEAD = r'(?=[\s"]*[=+\-@])'
+_UNGUARDED, _GUARDED = re.compile(f";{_FORMULA_AHEAD}"), re.compile(f";'{_FORMULA_AHEAD}")
 _ABSENT = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
 _TRUE = ("true", "yes", "pass", "passed", "success", "correct", "resolved", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "fail", "failed", "failure", "incorrect", "unresolved", "falsch", "faux", "falso")
@@ -14,10 +16,16 @@ _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?")
 _PERHAPS_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
+def write_label(text: str) -> str:
+    """With an apostrophe before whatever a spreadsheet would run."""
+    text = _UNGUARDED.sub(";'", text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
 def read_label(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it."""
-    text = cell.strip()
-    return text[1:] if text[:1] == "'" and text[1:].lstrip(" ").startswith(FORMULA_STARTS) else text
+    """Without those apostrophes."""
+    text = _GUARDED.sub(";", cell.strip()) if ";'" in cell else cell.strip()
+    return text[1:] if text[:1] == "'" and text[1:].lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
 def read_number(cell: str, delimiter: str) -> float | None:

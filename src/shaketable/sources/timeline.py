@@ -3,12 +3,8 @@
 from shaketable.core import events
 from shaketable.core.base import Json
 from shaketable.core.hashing import canonical
-from shaketable.core.sandbox import Limits
 
 Content = str | list[Json] | None
-
-
-_UNKNOWN_LIMITS = Limits(memory_mb=0, disk_mb=0, processes=0)
 
 
 def text_of(content: Content) -> str:
@@ -18,15 +14,7 @@ def text_of(content: Content) -> str:
 
 
 def told(at: float, episode: int, text: str) -> events.EpisodeStarted:
-    return events.EpisodeStarted(
-        at=at,
-        episode=episode,
-        instruction=text,
-        image="",
-        limits=_UNKNOWN_LIMITS,
-        network=False,
-        timeout_sec=0,
-    )
+    return events.EpisodeStarted(at=at, episode=episode, instruction=text, timeout_sec=0)
 
 
 def answered(at: float, text: str, model: str | None) -> events.ModelAnswered:

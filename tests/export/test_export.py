@@ -1,0 +1,62 @@
+import csv
+import json
+
+import pytest
+from kit import cli
+
+from shaketable import ShaketableError, analyze_run, export_results
+
+
+def figures(summary):
+    return {
+        c.name: (c.outcomes, c.passed, c.mean_score, c.mean_scores.get("style"), c.cost_usd, c.scripted)
+        for c in summary.conditions
+    }
+
+
+def test_both_exports_read_back_the_same(finished, tmp_path):
+    run, summary = finished
+    assert cli.shaketable("export", run, "--harbor", "job", "--csv", "a.csv", cwd=tmp_path).returncode == 0
+    assert [condition.passed for condition in summary.conditions] == [1, 1, 1, 0, 1]
+    assert (
+        figures(analyze_run(tmp_path / "job")) == figures(analyze_run(tmp_path / "a.csv")) == figures(summary)
+    )
+
+
+def test_a_trajectory_holds_what_the_agent_was_shown(finished, tmp_path):
+    export_results(finished[0], harbor=tmp_path)
+    found = {
+        json.loads((file.parents[1] / "result.json").read_text())["source"]: json.loads(file.read_text())
+        for file in tmp_path.glob("*/agent/trajectory.json")
+    }
+    steps = found["=faulted"]["steps"]
+    assert [step["source"] for step in steps] == ["system", "user", "agent", "agent"]
+    (call,), (result,) = steps[2]["tool_calls"], steps[2]["observation"]["results"]
+    assert (call["arguments"], call["extra"]["fault"]) == ({"command": "echo 42 > /app/answer"}, "lost_ack")
+    clean = found["clean"]["steps"][2]["observation"]["results"][0]["content"]
+    assert result["extra"]["true_output"] == clean != result["content"]
+    assert len(found["team"]["subagent_trajectories"]) == 2
+    assert found["team"]["final_metrics"]["total_prompt_tokens"] == 400
+
+
+def test_an_export_replaces_only_itself(finished, tmp_path):
+    assert export_results(finished[0], harbor=tmp_path / "a") == export_results(
+        finished[0], harbor=tmp_path / "a"
+    )
+    with pytest.raises(ShaketableError, match="something other than this run's export"):
+        export_results(finished[0], harbor=tmp_path)
+    (file,) = export_results(finished[0], csv=tmp_path / "a.csv")
+    with pytest.raises(ShaketableError, match="one of the files being read"):
+        export_results(file, csv=file)
+    with pytest.raises(ShaketableError, match="takes one run folder"):
+        export_results(file, harbor=tmp_path / "b")
+
+
+def test_no_cell_is_a_formula(tmp_path):
+    names = ["=1+1", "+A1", "-A1", "@SUM(A1)", "a;=1+1", "é"]
+    (tmp_path / "in.csv").write_text("task,score\n" + "".join(f"{name},-1\n" for name in names))
+    (file,) = export_results(tmp_path / "in.csv", csv=tmp_path / "out.csv")
+    rows = list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
+    assert [row["task"] for row in rows] == ["'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "a;'=1+1", "é"]
+    assert {(row["score"], row["cost_usd"]) for row in rows} == {("-1.0", "")}
+    assert list(analyze_run(file).conditions[0].by_task) == names

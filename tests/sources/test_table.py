@@ -1,0 +1,115 @@
+import re
+
+import pytest
+
+from shaketable import ReadOptions, ShaketableError, analyze_run, api
+
+PLAIN = "task,condition,repeat,score\né,a,1,0.5\né,a,2,1\né,b,1,\nu,b,1,0\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="results.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        "\ufeff" + PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        "sep=;\n" + PLAIN.replace(",", ";").replace(".", ","),
+        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", " , "),
+        PLAIN.replace("0.5", '"0,5"'),
+        PLAIN.replace("0.5", "50%").replace("2,1", "2,TRUE").replace("b,1,\n", "b,1,#N/A\n"),
+        "My results,,,\n,,,\n" + PLAIN + ",,,\n",
+        "".join(f",{line},,\n" for line in PLAIN.splitlines()),
+        PLAIN.replace("task,condition,repeat,score", "Instance ID,Model,Epoch,Reward"),
+        PLAIN.replace("u,b", "task,condition,repeat,score\nu,b"),
+    ],
+)
+def test_ordinary_saves_give_the_same_trials(saved, text):
+    dataset = api.read(saved(text))
+    found = [(row.task, dataset.by_id[row.condition_id].name, row.repeat, row.score) for row in dataset.rows]
+    assert found == [("é", "a", 1, 0.5), ("é", "a", 2, 1), ("é", "b", 1, None), ("u", "b", 1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("task,score\n", "holds no trials"),
+        (PLAIN.encode("cp1252"), "save it as 'CSV UTF-8'"),
+        (PLAIN.encode("utf-16"), "save it as 'CSV UTF-8'"),
+        (
+            PLAIN.replace("score", "grade"),
+            "Name it with --score. Its columns are: task, condition, repeat, grade",
+        ),
+        (PLAIN.replace("task", "name"), "Name it with --task-column"),
+        (PLAIN.replace("repeat", "Score"), "two columns named"),
+        (PLAIN.replace("0.5", "#DIV/0!"), "line 2: '#DIV/0!' under score is not a number"),
+        (PLAIN.replace("0.5", "1e999"), "is not a number"),
+        (PLAIN.replace("0.5", '"1,250"'), "could be a decimal or thousands"),
+        (PLAIN.replace("0.5", "0,5"), "line 2: has 5 cells and the header has 4"),
+        (PLAIN.replace("u,b", '"u,b'), "line 5: unexpected end of data"),
+        (PLAIN.replace("a,2", "a,1"), "line 3: has the same task, condition and repeat as line 2"),
+        (PLAIN.replace("é,a,2", ",a,2"), "line 3: has nothing under task"),
+        ("task,score\na,1\nTotal,1\n", "line 3: looks like a total"),
+    ],
+)
+def test_anything_else_names_its_cause(saved, content, message):
+    with pytest.raises(ShaketableError, match=re.escape(message)):
+        analyze_run(saved(content))
+
+
+def test_columns_and_the_threshold_can_be_named(saved):
+    file = saved("q,llm,prompt,n,grade\n1,x,p,1,7\n1,x,p,2,3\n1,x,q,1,9\n")
+    options = ReadOptions(
+        task_column="q",
+        score="grade",
+        condition_columns=["llm", "prompt"],
+        repeat_column="n",
+        pass_threshold=7,
+    )
+    found = [(c.condition, c.passed, c.mean_score.value) for c in analyze_run(file, options).conditions]
+    assert found == [({"llm": "x", "prompt": "p"}, 1, 5), ({"llm": "x", "prompt": "q"}, 1, 9)]
+
+
+def test_an_error_with_no_score_is_missing_and_one_with_a_score_is_told(saved):
+    summary = analyze_run(saved("task,score,error\na,,HTTP 500\nb,0,wrong answer\nc,1,\n"))
+    assert summary.conditions[0].outcomes == {"completed": 2, "infrastructure_error": 1}
+    assert "Rows with both an error and a score are counted: line 3." in summary.notices
+
+
+def test_several_files_are_conditions_paired_by_task(saved):
+    old = saved("task,score\n" + "".join(f"{n},1\n{n},1\n" for n in range(9)), "old.csv")
+    new = saved("task,score\n" + "".join(f"{n},0\n{n},1\n" for n in range(8)), "new.csv")
+    summary = analyze_run([old, new])
+    (contrast,) = summary.contrasts
+    assert [condition.name for condition in summary.conditions] == ["old.csv", "new.csv"]
+    assert (contrast.planned, contrast.paired_by, contrast.pairs, contrast.drop) == (False, "task", 8, None)
+    assert (contrast.difference.value, contrast.ratio.value, contrast.p_value) == (-0.5, 0.5, 2 / 2**8)
+    assert any("only one side has a score" in notice for notice in summary.notices)
+    assert analyze_run([old, new], ReadOptions(baseline="new.csv")).contrasts[0].difference.value == 0.5
+    with pytest.raises(ShaketableError, match="is named twice"):
+        analyze_run([old, old])
+    with pytest.raises(ShaketableError, match=r"Did you mean 'new\.csv'"):
+        analyze_run([old, new], ReadOptions(baseline="nwe.csv"))
+
+
+def test_a_condition_is_compared_with_its_namesake_and_with_clean(saved):
+    text = "task,faults,score\nt,severe,0\nt,clean,1\n"
+    summary = analyze_run([saved(text, "a.csv"), saved(text, "b.csv")])
+    names = {condition.condition_id: condition.name for condition in summary.conditions}
+    assert [
+        (names[c.condition_id], names[c.baseline_id], c.drop and c.drop.value) for c in summary.contrasts
+    ] == [
+        ("a.csv: severe", "a.csv: clean", 1),
+        ("b.csv: severe", "a.csv: severe", None),
+        ("b.csv: clean", "a.csv: clean", None),
+    ]
