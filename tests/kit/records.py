@@ -6,7 +6,7 @@ from shaketable.record.layout import RunFolder
 
 
 def write_record(experiment, out, result):
-    """`result` takes a trial, and gives its score, other fields of its ending, or None to leave it unstarted."""
+    """`result` takes a trial, and gives its score, fields of its ending, or None if it never started."""
     plan, folder = api.load(experiment).plan, RunFolder(out)
     lines = [
         events.RunStarted(

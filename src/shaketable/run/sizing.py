@@ -161,7 +161,7 @@ def _no_faults(plan: Plan, pilot: Pilot, trials: int) -> Iterator[str]:
         if settings.agent in _WITHOUT_TOOLS:
             yield f"{condition.name} will deliver no faults: the {settings.agent} agent makes no tool calls."
             continue
-        calls: float = min(ASSUMED_CALLS, settings.max_turns) * settings.team_size
+        calls: float = min(ASSUMED_CALLS, settings.max_turns or ASSUMED_CALLS) * settings.team_size
         if rows:
             calls = sum(row.eligible_calls for row in rows) / len(rows)
             # Some faults fire and change nothing.
