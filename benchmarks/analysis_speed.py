@@ -51,7 +51,17 @@ def write_run(folder: Path) -> Path:
             which = {"trial": trial.id, "attempt": 1, "task": trial.block.task, "repeat": trial.block.repeat}
             which["condition_id"] = trial.condition.id
             scores = {name: min(1, 2 * draws.random()) for name in ("reward", "tests", "style")}
-            tally = events.Tally(episodes=1, model_calls=9, cost_usd=draws.random(), faults_delivered=1)
+            calls, faults = draws.randrange(3, 30), {draws.choice(("error", "truncate", "lost_ack")): 1}
+            tally = events.Tally(
+                episodes=1,
+                model_calls=calls,
+                cost_usd=draws.random(),
+                faults_delivered=1,
+                eligible_by_tool={"bash": calls},
+                scheduled_by_kind=faults,
+                delivered_by_kind=faults,
+                reactions={"repeated": 1},
+            )
             ended = events.AttemptEnded(
                 **which,
                 outcome=Outcome.COMPLETED,

@@ -24,6 +24,7 @@ def saved(tmp_path):
         PLAIN.replace("\n", "\r"),
         "sep=;\n" + PLAIN.replace(",", ";").replace(".", ","),
         PLAIN.replace(",", "\t"),
+        PLAIN.replace("é", "e\u0301", 1).replace("a,2", "a,2.0").replace("b,1", "b,1.0"),
         PLAIN.replace(",", " , "),
         PLAIN.replace("0.5", '"0,5"'),
         PLAIN.replace("0.5", "50%").replace("2,1", "2,TRUE").replace("b,1,\n", "b,1,#N/A\n"),
@@ -78,6 +79,11 @@ def test_columns_and_the_threshold_can_be_named(saved):
     )
     found = [(c.condition, c.passed, c.mean_score.value) for c in analyze_run(file, options).conditions]
     assert found == [({"llm": "x", "prompt": "p"}, 1, 5), ({"llm": "x", "prompt": "q"}, 1, 9)]
+
+
+def test_names_that_look_alike_are_pointed_out(saved):
+    summary = analyze_run(saved("task,condition,score\na,clean,1\nb,Clean,1\n"))
+    assert "Names that look alike are kept apart: 'clean' and 'Clean'." in summary.notices
 
 
 def test_an_error_with_no_score_is_missing_and_one_with_a_score_is_told(saved):

@@ -1,6 +1,7 @@
 """A row for each attempt, with the one that stands for its trial marked."""
 
 from shaketable.analysis.results import TrialRow
+from shaketable.core.plan import block_id
 from shaketable.record.reading import Record
 
 
@@ -14,10 +15,11 @@ def trial_rows(record: Record) -> list[TrialRow]:
         model = plan.model_of(condition)
         rows.append(
             TrialRow(
-                **ended.model_dump(exclude={"type", "at", "tally"}),
-                **ended.tally.model_dump(),
+                # Shared with the record, since copies of a long run's would double its memory.
+                **{name: value for name, value in vars(ended).items() if name not in ("type", "at", "tally")},
+                **vars(ended.tally),
                 counted=ended.attempt == last[ended.trial],
-                block=plan.block(ended.task, ended.repeat).id,
+                block=block_id(ended.task, ended.repeat),
                 condition=condition.levels,
                 scripted=bool(model and model.scripted),
                 passed=None if ended.score is None else ended.score >= condition.settings.pass_threshold,

@@ -34,6 +34,10 @@ class Contrast(Frozen):
     condition: str
 
 
+def block_id(task: str, repeat: int) -> str:
+    return f"{task}.{repeat}"
+
+
 @dataclass(frozen=True)
 class Block:
     """One task and repeat. All of its conditions get the same instance and the same draws."""
@@ -44,7 +48,7 @@ class Block:
 
     @property
     def id(self) -> str:
-        return f"{self.task}.{self.repeat}"
+        return block_id(self.task, self.repeat)
 
 
 @dataclass(frozen=True)

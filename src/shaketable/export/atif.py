@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
+
+from pydantic_core import from_json
 
 from shaketable.core import events
 from shaketable.core.base import Json
@@ -42,7 +45,7 @@ class _Member:
                 self._step(event.at, "user", event.question)
             case events.ToolCalled():
                 step = self._reply or self._step(event.at, "agent", "")
-                arguments = {"command" if event.eligible else "input": event.input}
+                arguments = _arguments(event)
                 call = {"tool_call_id": event.call, "function_name": event.tool, "arguments": arguments}
                 step.setdefault("tool_calls", []).append(call)
                 self._calls[event.call] = step, call
@@ -79,6 +82,16 @@ class _Member:
             metrics["cached_tokens"] = usage.cache_read_tokens
         self._reply, self._usd = self._step(event.at, "agent", event.text), None
         self._reply.update(model_name=event.model, metrics=metrics, llm_call_count=1)
+        if event.strand:
+            self._reply["extra"] = {"subagent": event.strand}
+
+
+def _arguments(call: events.ToolCalled) -> Json:
+    """The record has a shell call's command, and any other call's arguments as the model wrote them."""
+    with suppress(ValueError):
+        if isinstance(parsed := from_json(call.input, allow_inf_nan=False), dict):
+            return parsed
+    return {"command" if call.eligible else "input": call.input}
 
 
 def _system_prompt(asked: events.ModelAsked) -> str | None:

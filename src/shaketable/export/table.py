@@ -34,9 +34,19 @@ def _lines(dataset: Dataset) -> Iterator[str]:
     factors = list(dict.fromkeys(name for arm in dataset.arms for name in arm.levels))
     scores = list(dict.fromkeys(name for row in rows for name in row.scores))
     rest = [one.name for one in fields(TrialRow) if one.name not in _FIRST + _LEFT_OUT]
+    tables = [name for name in rest if rows and isinstance(getattr(rows[0], name), dict)]
+    rest = [name for name in rest if name not in tables]
+    counts = list(dict.fromkeys((name, key) for name in tables for row in rows for key in getattr(row, name)))
     yield "\ufeff"  # without it, Excel doesn't read UTF-8
     yield _line(
-        ["condition", *(f"factor.{f}" for f in factors), *_FIRST, *(f"scores.{s}" for s in scores), *rest]
+        [
+            "condition",
+            *(f"factor.{f}" for f in factors),
+            *_FIRST,
+            *(f"scores.{s}" for s in scores),
+            *rest,
+            *map(".".join, counts),
+        ]
     )
     for row in rows:
         yield _line(
@@ -46,6 +56,7 @@ def _lines(dataset: Dataset) -> Iterator[str]:
                 *(getattr(row, name) for name in _FIRST),
                 *(row.scores.get(name) for name in scores),
                 *(None if name == "cost_usd" and not row.cost_known else getattr(row, name) for name in rest),
+                *(getattr(row, name).get(key, 0) for name, key in counts),
             ]
         )
 

@@ -82,6 +82,7 @@ def _with_cost(ended: AttemptEnded, late: events.Reconciled) -> AttemptEnded:
 
 def read_so_far(folder: RunFolder) -> Record:
     record = Record(folder)
+    counts: dict[object, object] = {}
     for event in read_log(folder.log, _RUN_EVENTS) if folder.log.exists() else ():
         match event:
             case RunStarted():
@@ -96,12 +97,21 @@ def read_so_far(folder: RunFolder) -> Record:
                 _check_identity(record, event)
                 record.cut_short.pop((event.trial, event.attempt), None)
                 slim(event, event.tally)
+                _share_counts(event.tally, counts)
                 record.ended[event.trial, event.attempt] = event
             case events.Reconciled():
                 record.reconciled[event.hold] = event
             case events.RunStopped():
                 record.stopped = event.reason
     return record
+
+
+def _share_counts(tally: events.Tally, seen: dict[object, object]) -> None:
+    """Most of a long run's tables of counts equal some earlier one, which is kept in their place."""
+    fields = vars(tally)
+    for name, value in fields.items():
+        if type(value) is dict:
+            fields[name] = seen.setdefault(tuple(value.items()), value)
 
 
 def _check_identity(record: Record, event: AttemptStarted | AttemptEnded) -> None:

@@ -1,6 +1,8 @@
 """The cells of a CSV file, as people and spreadsheets write them."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 
 from shaketable.sources.imported import number
 
@@ -24,13 +26,22 @@ def write_label(text: str) -> str:
 
 def read_label(cell: str) -> str:
     """Without those apostrophes."""
-    text = _GUARDED.sub(";", cell.strip()) if ";'" in cell else cell.strip()
+    text = unicodedata.normalize("NFC", _GUARDED.sub(";", cell) if ";'" in cell else cell).strip()
     return text[1:] if text[:1] == "'" and text[1:].lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+def lookalikes(labels: Iterable[str]) -> Iterator[str]:
+    """Labels that differ only as slips of the hand do."""
+    first: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        if first.setdefault(plain, label) != label:
+            yield f"'{first[plain]}' and '{label}'"
 
 
 def read_number(cell: str, delimiter: str) -> float | None:
     """None where the cell says that there is no value. Raises ValueError, with the cause."""
-    text = cell.strip().lower().removeprefix("'").replace("\u2212", "-")
+    text = cell.strip().lower().removeprefix("'").removeprefix("$").replace("\u2212", "-")
     if text in _ABSENT:
         return None
     if text in _WORDS:

@@ -12,7 +12,7 @@ from pathlib import Path
 from shaketable.analysis.dataset import Dataset, Source
 from shaketable.core.errors import ShaketableError
 from shaketable.core.outcome import Outcome
-from shaketable.sources.cells import read_label, read_number
+from shaketable.sources.cells import lookalikes, read_label, read_number
 from shaketable.sources.imported import Factors, Found, assemble, some
 from shaketable.sources.options import ReadOptions
 
@@ -46,6 +46,7 @@ FACTORS = ("agent", "agent_name", "model", "model_name", "system", "faults")
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 30
+_WHOLE = re.compile(r"^(\d+)[.,]0+$")
 _TOTALS = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean|overall):?")
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome} | {"error": Outcome.INFRASTRUCTURE_ERROR}
 
@@ -71,10 +72,15 @@ def read_table(file: Path, options: ReadOptions) -> Dataset:
     delimiter, skipped, header = _find_header(file, text, options)
     columns = _columns(file, header, options)
     trials = list(_trials(file, islice(_rows(file, text, delimiter), skipped, None), columns, delimiter))
+    if not trials:
+        raise ShaketableError(f"{file}: holds no trials, only a header.")
     roles = {"task": [columns.task], "score": [columns.score], "condition": columns.factors}
     roles["repeat"] = [] if columns.repeat is None else [columns.repeat]
     read = (f"{role} from {some([columns.names[n] for n in own])}" for role, own in roles.items() if own)
     notices = [f"Columns: {'; '.join(read)}."]
+    levels = (level for trial in trials for _, level in trial.factors)
+    if alike := [*lookalikes(levels), *lookalikes(trial.task for trial in trials)]:
+        notices.append(f"Names that look alike are kept apart: {some(alike)}.")
     if erred := [
         trial.trial for trial in trials if trial.detail and trial.scores and "error" in columns.extras
     ]:
@@ -195,7 +201,7 @@ def _trials(
         if task == names[columns.task] and cells[columns.score].strip() == names[columns.score]:
             continue  # the header again, where files were joined
         factors = tuple((names[place], read_label(cells[place])) for place in columns.factors)
-        repeat = None if columns.repeat is None else cells[columns.repeat].strip()
+        repeat = None if columns.repeat is None else _WHOLE.sub(r"\1", cells[columns.repeat].strip())
         if not repeat and any(_TOTALS.fullmatch(cell.strip()) for cell in (task, cells[0])):
             raise wrong(line, "looks like a total, and not a trial. Remove the row, or give it a repeat")
         if not task or repeat == "" or (factors and not any(level for _, level in factors)):
