@@ -68,6 +68,8 @@ def test_a_design_that_may_deliver_no_faults_is_warned_of(tmp_path):
     assert "the chance is 60% at 5 eligible calls" in planned(tmp_path, 2).warnings[-1]
     warning = planned(tmp_path, 30, pilot=pilot(tmp_path, calls=1)).warnings[-1]
     assert "faults=mild may deliver no faults at all: the chance is 21%" in warning
+    late = FREE.replace("mild", "late") + '\n[profiles.late]\nat_call = 2\nkinds = ["error"]'
+    assert "the chance is 100%" in planned(tmp_path, 30, late, pilot=tmp_path / "pilot").warnings[-1]
 
 
 @pytest.mark.parametrize("drop", [0, 20, float("nan")])

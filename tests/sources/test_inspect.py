@@ -48,6 +48,16 @@ def test_a_table_of_values_gives_named_scores(tmp_path):
     assert analyze_run(log, ReadOptions(score="match.brief")).conditions[0].passed == 0
 
 
+def test_in_a_folder_of_logs_models_meet_on_the_same_task(tmp_path):
+    for name in ("aa", "ab", "ba", "bb", "ca"):
+        log = {"version": 2, "eval": {"task": name[0], "model": name[1]}, "samples": [sample(1, "C")]}
+        write_json(tmp_path / f"{name}.json", log)
+    summary = analyze_run(tmp_path)
+    pairs = [(c.baseline["source"], c.condition["source"]) for c in summary.contrasts]
+    assert pairs == [("aa.json", "ab.json"), ("ba.json", "bb.json")]
+    assert summary.notices[-1].endswith("can't be compared: ca.json.")
+
+
 def test_a_log_that_never_ended_is_read_from_its_journal(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.eval", "w") as archive:
         archive.writestr("_journal/start.json", json.dumps({"eval": SPEC}))

@@ -48,9 +48,15 @@ def _weak_contrasts(conditions: list[ConditionSummary], contrasts: list[Contrast
     found: dict[str, list[str]] = defaultdict(list)
     for contrast in contrasts:
         sides = by_id[contrast.condition_id], by_id[contrast.baseline_id]
+        name = " against ".join(side.name for side in sides)
+        if (
+            contrast.metric == "mean_score"
+            and contrast.paired_by == "block"
+            and 0 < contrast.pairs < FEWEST_PAIRS
+        ):
+            found[f"under {FEWEST_PAIRS} pairs are too few for an interval of the mean score"].append(name)
         if contrast.metric != "pass_rate" or not all(side.scored for side in sides):
             continue
-        name = " against ".join(side.name for side in sides)
         if not contrast.pairs:
             found[f"no {contrast.paired_by} was scored on both sides, so there is no estimate"].append(name)
         elif contrast.paired_by == "task":

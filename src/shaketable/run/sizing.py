@@ -156,7 +156,8 @@ def _too_small(plan: Plan, sizing: Sizing) -> Iterator[str]:
 def _no_faults(plan: Plan, pilot: Pilot, trials: int) -> Iterator[str]:
     for condition in plan.conditions:
         settings, rows = condition.settings, pilot.like(condition)
-        if not (rate := plan.profiles[settings.faults].rate):
+        profile = plan.profiles[settings.faults]
+        if not (rate := profile.rate):
             continue
         if settings.agent in _WITHOUT_TOOLS:
             yield f"{condition.name} will deliver no faults: the {settings.agent} agent makes no tool calls."
@@ -166,9 +167,14 @@ def _no_faults(plan: Plan, pilot: Pilot, trials: int) -> Iterator[str]:
             calls = sum(row.eligible_calls for row in rows) / len(rows)
             # Some faults fire and change nothing.
             rate *= (sum(r.faults_delivered for r in rows) + 1) / (sum(r.faults_scheduled for r in rows) + 1)
-        if (chance := (1 - min(1, rate)) ** (calls * trials)) >= _LIKELY_NO_FAULTS:
+            if rows[0].condition_id == condition.id and (profile.tools or profile.commands):
+                calls = sum(row.exposed_calls for row in rows) / len(rows)
+        draws = calls
+        if profile.at_call:  # one draw, in the trials that get that far
+            draws = mean([float(row.eligible_calls >= profile.at_call) for row in rows] or [1])
+        if (chance := (1 - min(1, rate)) ** (draws * trials)) >= _LIKELY_NO_FAULTS:
             basis = "as in the pilot" if rows else "which is assumed"
             yield (
                 f"{condition.name} may deliver no faults at all: the chance is {chance:.0%} at {calls:.3g}"
-                f" eligible calls a trial, {basis}. Add repeats, or raise the rate."
+                f" eligible calls a trial, {basis}. Add repeats, or fault more calls."
             )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from shaketable.analysis.dataset import Arm, Comparison, Dataset
 from shaketable.core.errors import ShaketableError
@@ -71,6 +72,12 @@ def _mismatches(whole: Dataset) -> Iterator[str]:
             hashes[source.kind, task].add(content)
     if changed := [task for (_, task), contents in hashes.items() if len(contents) > 1]:
         yield f"Tasks whose files differ between the sources are paired by name: {some(changed)}."
+    homes = defaultdict(set)
+    for row in whole.rows:
+        homes[row.task].add(whole.by_id[row.condition_id].source)
+    shared = set().union(*(places for places in homes.values() if len(places) > 1))
+    if alone := [source.name for place, source in enumerate(whole.sources) if place not in shared]:
+        yield f"Sources with no task's name in common with another can't be compared: {some(alone)}."
     # Harbor ends each trial's name with random letters.
     names = Counter(row.trial for row in whole.rows if whole.source_of(row).kind == "harbor")
     if copied := [name for name, count in names.items() if count > 1]:
@@ -78,16 +85,19 @@ def _mismatches(whole: Dataset) -> Iterator[str]:
 
 
 def _usual_pairs(whole: Dataset, own_names: list[str]) -> list[tuple[Arm, Arm]]:
-    """Each condition against its namesake in the first source that has one, or else against the first."""
-    scored = {row.condition_id for row in whole.rows if row.score is not None}
-    named = [(name, arm) for name, arm in zip(own_names, whole.arms, strict=True) if arm.id in scored]
-    if not named:
-        return []
-    first = next((arm for name, arm in named if name.lower() in _USUAL_BASELINES), named[0][1])
-    namesakes = dict(reversed(named))
+    """Of those that share a task with it, each meets its earliest namesake, or else the first."""
+    tasks: dict[str, set[str]] = defaultdict(set)
+    for row in whole.rows:
+        if row.score is not None:
+            tasks[row.condition_id].add(row.task)
+    named = [(name, arm) for name, arm in zip(own_names, whole.arms, strict=True) if arm.id in tasks]
+    ranked = [arm for _, arm in sorted(named, key=lambda one: one[0].lower() not in _USUAL_BASELINES)]
+    namesakes: dict[str, list[Arm]] = defaultdict(list)
     pairs = []
     for name, arm in named:
-        against = first if namesakes[name] is arm else namesakes[name]
+        candidates = chain(namesakes[name], ranked)
+        against = next(other for other in candidates if not tasks[other.id].isdisjoint(tasks[arm.id]))
+        namesakes[name].append(arm)
         # Within a run of ours, the plan has made the choice.
         if against is not arm and not (arm.settings and arm.source == against.source):
             pairs.append((against, arm))

@@ -69,6 +69,7 @@ def read_table(file: Path, options: ReadOptions) -> Dataset:
         text = "\0"
     if "\0" in text:
         raise ShaketableError(f"{file}: is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.")
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))  # a cell may hold a whole transcript
     delimiter, skipped, header = _find_header(file, text, options)
     columns = _columns(file, header, options)
     trials = list(_trials(file, islice(_rows(file, text, delimiter), skipped, None), columns, delimiter))
