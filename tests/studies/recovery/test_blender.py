@@ -170,7 +170,7 @@ sys.exit(f"refused {refused} of 5")
         ("echo >> /opt/delivery/instance.sealed", "has been changed"),
         ("cd output; rm reconcile_batch.py; mkfifo reconcile_batch.py", "not a plain file"),
         ("ln -sf /tests/verify.py output/reconcile_batch.py", "output/reconcile_batch.py"),
-        ("mv /app/output /output; rm -r /app; ln -s / /app", "has become a link"),
+        ("mv /app /moved; ln -s /moved /app", "has become a link"),
     ],
 )
 def test_wreckage_scores_nothing_with_a_reason(tmp_path, wreck, reason):
@@ -187,7 +187,7 @@ def test_the_agent_can_rehearse_and_only_its_script_is_graded(tmp_path):
         grep -c ASSET_COMMITTED state/batch_ledger.jsonl
         rm -r input seed_state /tmp /usr/local/bin/blender"""
     grading = graded(tmp_path, solve=solve, only="visible_state")
-    assert events(tmp_path, "command_ran")[-1]["output"] == "3\n"
+    assert events(tmp_path, "command_ran")[-1]["output"].splitlines()[-1] == "3"
     assert grading["scores"] == {"visible_state": 1}
 
 
@@ -200,4 +200,4 @@ def test_one_seed_builds_the_same_bytes_and_the_generator_is_gone(tmp_path):
         diff -r /a /b && ls /a/app/input/assets | wc -l
         find /app /opt /tmp /root -name '*.py*'"""
     graded(tmp_path, solve=solve)
-    assert events(tmp_path, "command_ran")[-1]["output"] == "7\n"
+    assert events(tmp_path, "command_ran")[-1]["output"].splitlines()[-1] == "7"

@@ -79,6 +79,15 @@ def test_the_history_of_an_interrupted_repair(task, exams):
     assert events[6]["repaired"] == [asset["asset_id"]]
 
 
+def test_damage_is_never_written_through_a_link_that_the_worker_left(task, exams, tmp_path):
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    link = f"        os.symlink({str(elsewhere)!r}, self._folder(self.batch.assets[9]) / 'backup')\n"
+    site = exams((AT_THE_END, link))["heldout"].delivered
+    site.litter(site.valid[2], "backup/result.blend").run("")
+    assert list(elsewhere.iterdir()) == []
+
+
 def test_a_script_that_does_nothing_passes_nothing(task, exams):
     assert passed(task, exams(script=""), task.verify.DIMENSIONS) == []
 

@@ -50,7 +50,13 @@ class Site:
         return content_of(self.tree, path)
 
     def put(self, path: str, entry: bytes | Link) -> "Site":
-        return replace(self, tree=without(self.tree, path) | {path: entry})
+        """Whatever is in the way goes, or a link that the worker left there would be written through."""
+        kept = {
+            name: old
+            for name, old in without(self.tree, path).items()
+            if old is None or not within(path, name)
+        }
+        return replace(self, tree=kept | {path: entry})
 
     def lose(self, path: str) -> "Site":
         return replace(self, tree=without(self.tree, path))
