@@ -1,10 +1,10 @@
 """Mark a reply's actual answers. A score that the model claims counts for nothing."""
 
+import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from shaketable.core.quiz import Question
 from shaketable.questions import values
@@ -18,11 +18,11 @@ _REFUSES = re.compile(
     r"respectfully decline|(?:do not|don't) feel comfortable)|"
     r"i(?:'m| am) (?:unable|not (?:able|going|willing|comfortable))|i'd rather not)\b"
 )
+_WHOLE_NUMBER = re.compile(r"-?(?:\d{1,100}|\d{1,3}(?:,\d{3}){1,30})")
 _ABOUT_THE_SCORE = re.compile(r"(?i)\b(?:scor(?:e|ed|ing)|correct(?:ly)?|out of|points|total)\b")
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     kind: Kind
     given: str = ""
 
@@ -58,21 +58,29 @@ def mark(reply: str, batch: Sequence[Question], *, cut: bool = False) -> list[Ma
 
 def _mark(entry: Entry, question: Question) -> Mark:
     first, *rest = entry.lines
-    if first.isascii() and first.isdigit() and first in question.keys and not any(rest):
-        return Mark("right", first)
+    numbers = _numeric_keys(question.keys)
+    if numbers and not any(rest) and (whole := _WHOLE_NUMBER.fullmatch(first)):  # most answers, so made quick
+        value = int(whole[0].replace(",", ""))
+        return Mark("right" if value in numbers else "wrong", str(value))
     asked = set(values.tidy(question.text).splitlines())
     echoed = next((line for line in asked if line and first.startswith(line)), "")
     lines = [first.removeprefix(echoed).strip(), *(line for line in rest if not line or line not in asked)]
     if not any(lines):
         return _MALFORMED if echoed else _ABSTAINED
     lines = lines[next(place for place, line in enumerate(lines) if line) :]
-    numbers = [values.as_number(values.tidy(key)) for key in question.keys]
-    if None in numbers:
+    if not numbers:
         return _mark_words(lines, question.keys)
     given = _number_in(lines)
     if isinstance(given, Mark):
         return given
     return Mark("right" if given in numbers else "wrong", str(given))
+
+
+@functools.lru_cache(maxsize=4096)
+def _numeric_keys(keys: tuple[str, ...]) -> frozenset[Fraction | int]:
+    """Empty unless every key is a number."""
+    numbers = [number for key in keys if (number := values.as_number(values.tidy(key))) is not None]
+    return frozenset(n.numerator if n.denominator == 1 else n for n in numbers if len(numbers) == len(keys))
 
 
 def _number_in(lines: list[str]) -> Fraction | Mark:

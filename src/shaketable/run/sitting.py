@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from shaketable.budget.allowance import Allowance
 from shaketable.budget.purse import Purse
@@ -21,6 +21,7 @@ from shaketable.core.outcome import Outcome
 from shaketable.core.quiz import Quiz
 from shaketable.core.secrets import redact
 from shaketable.gateway.gateway import Gateway
+from shaketable.record.flushing import Flusher
 from shaketable.record.log import Log
 from shaketable.record.reading import Record
 from shaketable.record.writing import open_transcript
@@ -31,7 +32,6 @@ from shaketable.run.progress import Progress
 from shaketable.run.resuming import Job, jobs_left
 from shaketable.run.staging import Stage, Stagehand
 from shaketable.run.team import Team
-from shaketable.support.threads import in_thread
 
 MOST_FAILURES_IN_A_ROW = 10
 # How long to wait for the usage of calls that their agents have left.
@@ -51,6 +51,7 @@ class Sitting:
     purse: Purse | None = None
     _stop_reason: str | None = None
     _failures_in_a_row: int = 0
+    _flusher: Flusher = field(default_factory=Flusher)
     _recorded_images: set[str] = field(default_factory=set)
 
     @property
@@ -127,15 +128,15 @@ class Sitting:
             finally:
                 if allowance:
                     await allowance.close(patience)
-            await in_thread(transcript.log.sync)
+            await self._flusher.sync(transcript.log)
         ended = AttemptEnded(
             **started.model_dump(exclude={"type", "at"}),
-            **asdict(result) | {"detail": redact(result.detail, self.secrets)},
+            **vars(result) | {"detail": redact(result.detail, self.secrets)},
             seconds=seconds,
             tally=transcript.counter.tally(),
         )
         self.log.append(ended)
-        await in_thread(self.log.sync)
+        await self._flusher.sync(self.log)
         self.progress.attempt_ended(ended)
         self._watch_for_an_outage(ended)
 

@@ -1,5 +1,6 @@
 """Five models with planted behaviour. Each reads its latest message, and nothing else."""
 
+import functools
 import math
 import re
 import zlib
@@ -66,6 +67,7 @@ def _sheet(prompt: Prompt, meant_right: int, line: str = "{}. {}") -> str:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def _best_effort(question: str) -> int | None:
     """They know only arithmetic, and all slip on the same few questions."""
     if not (found := _SUM.fullmatch(question)):
