@@ -4,6 +4,7 @@ from kit.records import write_record
 
 from shaketable import ReadOptions, analyze_run
 from shaketable.cli.summary import show_summary
+from shaketable.report import figures
 
 DESIGN = '[settings]\nmodel = "scripted/careful"\n[factors]\nfaults = ["clean", "mild", "severe"]'
 PASSING = {"clean": 10, "mild": 7, "severe": 2}
@@ -78,3 +79,12 @@ def test_the_terminal_shows_each_named_score(record, capsys):
     table = capsys.readouterr().out.partition("Each named score")[2]
     assert "style" in table
     assert "0.35 (" in table
+
+
+def test_a_narrow_terminal_cuts_no_figure_short(record, capsys, monkeypatch):
+    monkeypatch.setattr("shaketable.cli.terminal._PIPE_WIDTH", 60)
+    summary = analyze_run(record(lambda trial: None if trial.block.repeat == 9 else passes(trial) or 0.3))
+    show_summary(summary)
+    shown = capsys.readouterr().out
+    assert "…" not in shown
+    assert all(figures.difference(contrast) in shown for contrast in summary.contrasts)

@@ -56,6 +56,13 @@ def test_the_repeats_needed_are_just_enough_and_priced_by_the_pilot(tmp_path, ca
     assert f"takes repeats = {needed}: {2 * needed} trials, and ${needed}.00" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("rate", [0.3, 0.6, 0.8, 1])
+def test_no_pilot_is_the_worst_case(rate):
+    noises = power.Noise(rate, 0.2), power.Noise(rate, 1, 0.25), power.Noise()
+    tight, loose, worst = (power.repeats_needed(0.2, 1, noise, 0.05) for noise in noises)
+    assert tight < loose <= worst
+
+
 def test_a_design_that_cannot_answer_is_warned_of(tmp_path):
     assert "needs at least 6 pairs of trials, and has 5" in planned(tmp_path, 5).warnings[0]
     assert "even a drop of 50 points" in planned(tmp_path, 12).warnings[0]

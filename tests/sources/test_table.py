@@ -1,6 +1,8 @@
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shaketable import ReadOptions, ShaketableError, analyze_run, api
 
@@ -119,3 +121,22 @@ def test_a_condition_is_compared_with_its_namesake_and_with_clean(saved):
         ("b.csv: severe", "a.csv: severe", None),
         ("b.csv: clean", "a.csv: clean", None),
     ]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from("abcdefg"),
+            st.sampled_from(["", 0, 1, 0.5, 1e-300, 5e-324, 1 - 1e-16, -3, 1e100, -1e100]),
+            st.sampled_from([0, 1, 1e-300, 1e-160, 1e100]),
+        ),
+        min_size=12,
+    )
+)
+def test_extreme_scores_give_finite_estimates(tmp_path_factory, rows):
+    file = tmp_path_factory.getbasetemp() / "extreme.csv"
+    file.write_text("task,arm,score\n" + "".join(f"{t},x,{one}\n{t},y,{other}\n" for t, one, other in rows))
+    for baseline in "xy":
+        for contrast in analyze_run(file, ReadOptions(baseline=baseline)).contrasts:
+            for found in (contrast.difference, contrast.ratio):
+                assert found is None or found.low is None or found.low <= found.value <= found.high

@@ -15,14 +15,14 @@ class Noise:
     """How two trials of one block differ by chance. Without a pilot: as much as independent trials can."""
 
     baseline_rate: float | None = None
-    gained: float = 0.25  # the share of pairs in which only the worse condition passes
+    looseness: float = 1  # how often a pair flips, over how often independent trials would
+    least_failing: float = 0  # a baseline that never failed in a small pilot still may
 
     def cells(self, drop: float) -> tuple[float, float]:
         """The shares of pairs that are lost and gained."""
-        if self.baseline_rate is None:
-            gained = ((1 - drop) / 2) ** 2
-        else:
-            gained = max(0, min(self.gained, self.baseline_rate - drop, (1 - drop) / 2))
+        gained = ((1 - drop) / 2) ** 2
+        if (rate := self.baseline_rate) is not None:
+            gained = min(gained, self.looseness * max(1 - rate, self.least_failing) * max(0, rate - drop))
         return gained + drop, gained
 
     @property

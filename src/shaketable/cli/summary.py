@@ -1,12 +1,13 @@
 """Estimates, in the terminal."""
 
+from itertools import product
+
 from rich.console import Console
 
 from shaketable.analysis.results import ContrastSummary, Summary
-from shaketable.cli.terminal import NARROW, console, say, show_table
+from shaketable.cli.terminal import NARROW, console, say, show_columns
+from shaketable.core.outcome import Outcome
 from shaketable.report import figures
-
-_MOST_SCORES_ACROSS = 4
 
 
 def show_summary(summary: Summary, *, with_tables: bool = True) -> None:
@@ -18,15 +19,19 @@ def show_summary(summary: Summary, *, with_tables: bool = True) -> None:
         _show_conditions(out, summary)
         _show_across_tasks(out, summary)
         _show_named_scores(out, summary)
-        for planned in (True, False):
-            _show_contrasts(out, summary, [c for c in summary.contrasts if c.planned == planned])
+        for kind in product((True, False), ("pass_rate", "mean_score")):
+            _show_contrasts(out, summary, [c for c in summary.contrasts if (c.planned, c.metric) == kind])
     for notice in summary.notices:
         say(out, f"Note: {notice}")
 
 
-def _show_columns(out: Console, columns: dict[str, list[str]]) -> None:
-    shown = {name: cells for name, cells in columns.items() if set(cells) != {figures.NO_DATA}}
-    show_table(out, list(shown), zip(*shown.values(), strict=True))
+def _show_columns(out: Console, columns: dict[str, list[str]], keys: int = 1) -> None:
+    shown = {
+        name: cells
+        for name, cells in columns.items()
+        if name == "Condition" or set(cells) != {figures.NO_DATA}
+    }
+    show_columns(out, shown, keys)
 
 
 def _show_conditions(out: Console, summary: Summary) -> None:
@@ -41,10 +46,11 @@ def _show_conditions(out: Console, summary: Summary) -> None:
         columns["Worst to\nbest case"] = [figures.bounds(c.pass_rate_bounds) for c in conditions]
     if figures.has_partial_scores(summary):
         columns["Mean score"] = [figures.number(c.mean_score) for c in conditions]
-    if k > 1:
+    if k > 1 and any(c.pass_hat_k for c in conditions):
         columns[f"pass^{k}"] = [figures.percent(c.pass_hat_k.get(k)) for c in conditions]
         columns[f"pass@{k}"] = [figures.percent(c.pass_at_k.get(k)) for c in conditions]
-    columns["Outcomes"] = [figures.outcomes(c) for c in conditions]
+    if any(set(c.outcomes) - {Outcome.COMPLETED} for c in conditions):
+        columns["Outcomes"] = [figures.outcomes(c) for c in conditions]
     if any(source.kind == "run" for source in summary.sources):
         calls, faults = (
             ("Calls", "Faults") if out.width < NARROW else ("Eligible\ncalls", "Faults\ndelivered")
@@ -77,38 +83,34 @@ def _show_named_scores(out: Console, summary: Summary) -> None:
     if len(names) < 2:
         return
     say(out, "Each named score's mean (95%):")
-    across = 2 if out.width < NARROW else _MOST_SCORES_ACROSS
-    for start in range(0, len(names), across):
-        some = names[start : start + across]
-        scores = ([c.named_scores.get(name) for name in some] for c in conditions)
-        rows = (
-            [c.name, *(figures.number(score.mean if score else None) for score in own)]
-            for c, own in zip(conditions, scores, strict=True)
-        )
-        show_table(out, ["Condition", *(f"{figures.printable(name):.30}" for name in some)], rows)
+    columns = {"Condition": [c.name for c in conditions]}
+    for name in names:
+        scores = (c.named_scores.get(name) for c in conditions)
+        # The space keeps a score from taking another column's name.
+        columns[f" {figures.printable(name):.60}"] = [
+            figures.number(one.mean if one else None) for one in scores
+        ]
+    _show_columns(out, columns)
 
 
 def _show_contrasts(out: Console, summary: Summary, contrasts: list[ContrastSummary]) -> None:
     if not contrasts:
         return
     names = {condition.condition_id: condition.name for condition in summary.conditions}
-    kind = "Planned contrasts" if contrasts[0].planned else "Exploratory contrasts, which no plan fixed"
-    say(out, f"{kind}, paired by {' or '.join(sorted({c.paired_by for c in contrasts}))}:")
-    partial = any(c.metric == "mean_score" for c in contrasts)
+    first, units = contrasts[0], " or ".join(sorted({c.paired_by for c in contrasts}))
+    measure = "pass rate, in points" if first.metric == "pass_rate" else "mean score"
+    say(out, f"{'Planned' if first.planned else 'Exploratory'} contrasts of {measure}, paired by {units}:")
     columns = {
         "Condition": [names[c.condition_id] for c in contrasts],
         "Baseline": [what_differs(names[c.baseline_id], names[c.condition_id]) for c in contrasts],
-        "Measure": [figures.metric(c) if partial else figures.NO_DATA for c in contrasts],
-        "Difference (95%)" if partial else "Pass rate,\npoints (95%)": [
-            figures.difference(c) for c in contrasts
-        ],
-        "Ratio (95%)": [figures.number(c.ratio if c.drop else None, ".2f") for c in contrasts],
-        "Worst to\nbest case": [figures.bounds(c.difference_bounds, signed=True) for c in contrasts],
+        "Difference (95%)": [figures.difference(c) for c in contrasts],
         "p": [figures.p_value(c.p_value) for c in contrasts],
     }
-    if len(contrasts) > 1:
+    if len(summary.contrasts) > 1:
         columns["Holm p"] = [figures.p_value(c.p_holm) for c in contrasts]
-    _show_columns(out, columns)
+    columns["Ratio to\nclean (95%)"] = [figures.number(c.ratio if c.drop else None, ".2f") for c in contrasts]
+    columns["Worst to\nbest case"] = [figures.bounds(c.difference_bounds, signed=True) for c in contrasts]
+    _show_columns(out, columns, keys=2)
 
 
 def what_differs(baseline: str, other: str) -> str:

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from shaketable.cli.summary import what_differs
-from shaketable.cli.terminal import console, say, show_table
+from shaketable.cli.terminal import console, say, show_columns, show_table
 from shaketable.core.budget import dollars
 from shaketable.report import figures
 from shaketable.run.preview import Preview
@@ -40,7 +40,7 @@ def _show_sizing(out: Console, preview: Preview) -> None:
         if sizing.drop:
             columns[f"Power at\n{sizing.drop * 100:g}"] = [figures.percent(c.power) for c in sizing.contrasts]
             columns["Repeats\nneeded"] = [str(c.repeats_needed or figures.NO_DATA) for c in sizing.contrasts]
-        show_table(out, list(columns), zip(*columns.values(), strict=True))
+        show_columns(out, columns, keys=2)
     elif smallest := sizing.contrasts[0].smallest_drop:
         found = f"a drop of {_points(smallest)} points in pass rate {sure}"
         say(out, f"At worst, {sizing.pairs:,} pairs find {found}. A --pilot gives a closer figure.")

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -32,6 +33,25 @@ def complain(error: Exception) -> None:
         else str(error)
     )
     say(console(errors=True), f"Error: {text}")
+
+
+def show_columns(out: Console, columns: dict[str, list[str]], keys: int = 1) -> None:
+    """As many tables as it takes to cut no figure short. Each starts with the first `keys` columns."""
+    gap = 1 if out.width < NARROW else 3
+
+    def width(header: str) -> int:
+        cells = [printable(cell) for cell in columns[header]]
+        pieces = [piece for cell in cells for piece in cell.split(", ")] if header in _WORDS else cells
+        return gap + min(out.width // 3, 1 + max(map(cell_len, [*header.split("\n"), *pieces])))
+
+    first, rest = list(columns)[:keys], list(columns)[keys:]
+    tables = [first + rest[:1]]
+    for header in rest[1:]:
+        if sum(map(width, [*tables[-1], header])) > out.width + gap:
+            tables.append(list(first))
+        tables[-1].append(header)
+    for headers in tables:
+        show_table(out, headers, zip(*(columns[header] for header in headers), strict=True))
 
 
 def show_table(

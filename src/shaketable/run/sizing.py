@@ -66,11 +66,15 @@ class Pilot:
         ]
         pairs = [pair for pair in pairs if pair[0] is not None]
         if pairs:
-            count, flips = len(pairs), float(min(pairs.count((True, False)), pairs.count((False, True))))
+            flips = float(min(pairs.count((True, False)), pairs.count((False, True))))
+            fewer, more = sorted(sum(map(bool, side)) for side in zip(*pairs, strict=True))
+            if_independent = fewer * (1 - more / len(pairs))
         else:
-            count, flips = len(before), _chance_of_a_flip(before, rate) * len(before)
-        # A small pilot that shows no noise doesn't prove that there is none.
-        return Noise(rate, min(0.25, (flips + 0.5) / (count + 1))), len(before)
+            flips = _chance_of_a_flip(before, rate) * len(before)
+            if_independent = rate * (1 - rate) * len(before)
+        # The halves are there since a small pilot that shows no noise doesn't prove that there is none.
+        looseness = min(1, (flips + 0.5) / (if_independent + 0.5))
+        return Noise(rate, looseness, 0.5 / (len(before) + 1)), len(before)
 
 
 def _who(plan: Plan, condition: Condition) -> tuple[str, str | None]:
