@@ -1,17 +1,19 @@
 """One command: starting it, and keeping both ends of its output."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`, at 3 ms a sandbox
+import _thread
+import errno
 import os
 import resource
 import time
 
 from . import linux
 from .rootfs import PRIVACY_CAPABILITY
+from .spawning import spawn
 from .tap import Tap
 
 SIGKILL: int = _signal.SIGKILL
-_CANNOT_RUN = 126
-OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # as we were started, and as commands get it
+_STARTING_SEC = 0.5
 
 
 class Command:
@@ -35,42 +37,72 @@ class Command:
         return bytes(self._head) + self._tail
 
 
+def limit_commands(processes: int) -> None:
+    """They inherit these from us."""
+    hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    allowed = processes if hard == resource.RLIM_INFINITY else min(processes, hard)
+    resource.setrlimit(resource.RLIMIT_NPROC, (allowed, allowed))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
 def start(
     argv: list[bytes],
     env: dict[bytes, bytes],
     cwd: str,
     stdin: bytes,
     private: dict[str, int],
-    processes: int,
     audit: tuple[Tap, bytes] | None,
 ) -> tuple[int, int]:
-    """The new process, which leads its own session, and the pipe that carries its output."""
+    """The new process, and the pipe that carries its output. Raises OSError or ValueError.
+
+    Mounts, capabilities and filters belong to a thread. So one is confined, starts the program, and ends.
+    """
+    outcome: list[int | Exception] = []
+    done = _thread.allocate_lock()
+    done.acquire()
+
+    def confined() -> None:
+        source = -1
+        try:
+            source = _input(stdin)
+            _confine(private)
+            # An agent that deletes its folder still gets a shell, and so does its verifier.
+            os.chdir(cwd if os.path.isdir(cwd) else "/")
+            if audit:
+                audit[0].attach(audit[1])
+            outcome.append(spawn(_find(argv[0], env), argv, env, source, writer))
+        except Exception as error:
+            outcome.append(error)
+        finally:
+            if source >= 0:
+                os.close(source)
+            done.release()
+
     reader, writer = os.pipe()
     try:
-        pid = os.fork()
-    except OSError:
+        _thread.start_new_thread(confined, ())
+    except RuntimeError:
+        outcome.append(OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
+        done.release()
+    while not done.acquire(timeout=_STARTING_SEC):
+        _wake_the_unborn()
+    os.close(writer)
+    if isinstance(outcome[0], Exception):
         os.close(reader)
-        os.close(writer)
-        raise
-    if pid:
-        os.close(writer)
-        os.set_blocking(reader, False)
-        return pid, reader
-    try:
-        os.dup2(writer, 1)
-        os.dup2(writer, 2)
-        os.setsid()
-        os.dup2(_input(stdin), 0)
-        _confine(private, processes)
-        # An agent that deletes its folder still gets a shell, and so does its verifier.
-        os.chdir(cwd if os.path.isdir(cwd) else "/")
-        if audit:
-            audit[0].attach(audit[1])
-        os.execve(_find(argv[0], env), argv, env)
-    except (OSError, ValueError) as error:
-        os.write(2, b"%s: %s\n" % (argv[0], str(error).encode(errors="replace")))
-    finally:
-        os._exit(_CANNOT_RUN)
+        raise outcome[0]
+    os.set_blocking(reader, False)
+    return outcome[0], reader
+
+
+def _wake_the_unborn() -> None:
+    """An agent may have stopped the new process before it became its program, and we wait for that."""
+    ours = os.stat("/proc/1/exe").st_ino
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            if os.stat(f"/proc/{pid}/exe").st_ino == ours:
+                os.kill(int(pid), _signal.SIGCONT)
+        except OSError:
+            continue
 
 
 def _input(data: bytes) -> int:
@@ -88,16 +120,9 @@ def _find(program: bytes, env: dict[bytes, bytes]) -> bytes:
     return next((path for path in candidates if os.access(path, os.X_OK)), program)
 
 
-def _confine(private: dict[str, int], processes: int) -> None:
-    # Python ignores these two, and a program would inherit that.
-    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
-    hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-    allowed = processes if hard == resource.RLIM_INFINITY else min(processes, hard)
-    resource.setrlimit(resource.RLIMIT_NPROC, (allowed, allowed))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
+def _confine(private: dict[str, int]) -> None:
     if not private:
+        linux.unshare_folder()
         linux.forbid_capability(PRIVACY_CAPABILITY)
         return
     linux.unshare_mounts()

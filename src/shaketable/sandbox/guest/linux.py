@@ -6,7 +6,7 @@ import os
 MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC = 2, 4, 8, 0x1000, 0x4000
 _MNT_DETACH = 2
 _READ_ONLY = 1
-_CLONE_NEWNS = 0x20000
+_CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _PR_CAPBSET_DROP = 24
 # These are the same on every architecture.
@@ -68,8 +68,13 @@ def unshare_mounts() -> None:
     _call("unshare", _CLONE_NEWNS)
 
 
+def unshare_folder() -> None:
+    """Give this thread a working folder of its own."""
+    _call("unshare", _CLONE_FS)
+
+
 def forbid_capability(number: int) -> None:
-    """No program started from now on gets it. This process keeps it."""
+    """No program that this thread starts from now on gets it. The thread keeps it."""
     _call("prctl", _PR_CAPBSET_DROP, number, 0, 0, 0)
 
 

@@ -11,11 +11,13 @@ import time
 from . import census, command, handover, links, linux, rootfs, watchdog
 from .command import Command
 from .protocol import ANSWER, FAILED, KILLED_FOR_TIMEOUT, REQUEST
+from .spawning import OPEN_FILES
 from .tap import Tap
 
 _HOST = 0
 _CHUNK = 1 << 20  # the most that a pipe can hold, so one read empties it
 _PATROL_SEC = 0.1
+_CANNOT_RUN = 126
 
 
 class Server:
@@ -33,7 +35,7 @@ class Server:
 
     def serve(self) -> None:
         # Each running command takes one of our descriptors, and a team runs a thousand at once.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (command.OPEN_FILES[1],) * 2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES[1],) * 2)
         children, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
@@ -91,6 +93,7 @@ class Server:
         os.mkdir(rootfs.STORE)
         linux.attach(store, rootfs.STORE)
         rootfs.enter(layers, system, hidden, processes)
+        command.limit_commands(processes)
         sys.meta_path.clear()  # from here on, any module on disk could be the agent's
         self._store, self._memory_bytes, self._processes = store, memory_mb << 20, processes
         self._next_patrol = time.monotonic() + _PATROL_SEC
@@ -111,10 +114,11 @@ class Server:
         audit = (self._tap, label) if self._tap and label else None
         self._is_empty = False
         try:
-            pid, pipe = command.start(argv, env, cwd, stdin, private, self._processes, audit)
-        except OSError as error:
-            # The agent has used up the processes, which is a result of its command and no fault of ours.
-            _answer(request, 126, data=f"bash: fork: {error.strerror}\n".encode())
+            pid, pipe = command.start(argv, env, cwd, stdin, private, audit)
+        except (OSError, ValueError) as error:
+            # If the agent has used up the processes or removed bash, that is a result and no fault of ours.
+            text = f"fork: {error.strerror}" if isinstance(error, BlockingIOError) else str(error)
+            _answer(request, _CANNOT_RUN, data=b"%s: %s\n" % (argv[0], text.encode(errors="replace")))
             return
         self._pipes[pipe] = started = Command(request, timeout, keep)
         self._commands[pid] = started, pipe

@@ -32,7 +32,7 @@ class Tap:
             raise OSError(number, os.strerror(number))
 
     def attach(self, label: bytes) -> None:
-        """The filter holds for every descendant, and none of them has the listener."""
+        """The filter holds for this thread and all its descendants, and none of them has the listener."""
         try:
             listener = self._install(_NEW_LISTENER | _WAIT_THROUGH_SIGNALS)
         except OSError as error:
@@ -40,8 +40,10 @@ class Tap:
                 raise
             listener = self._install(_NEW_LISTENER)
         rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener)
-        self._door.sendmsg([b"%s %d" % (label, os.getpid())], [rights], _socket.MSG_NOSIGNAL)
-        os.close(listener)
+        try:
+            self._door.sendmsg([label], [rights], _socket.MSG_NOSIGNAL)
+        finally:
+            os.close(listener)
 
     def _install(self, flags: int) -> int:
         return linux.system_call(self._call, _SET_FILTER, flags, self._header, about="seccomp")

@@ -37,6 +37,7 @@ CALLS = {
     "tgkill": Call("signal", flags=2),
     "setsid": Call("session"),
 }
+MAY_WRITE = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 NO_CONTENT = os.O_DIRECTORY | os.O_PATH  # an open with either of these reads and writes nothing
 
 
@@ -47,6 +48,6 @@ def op_of_open(flags: int) -> str | None:
         return "create"
     if flags & os.O_TRUNC:
         return "replace"
-    if not flags & (os.O_ACCMODE | os.O_CREAT):
+    if not flags & MAY_WRITE:
         return "read"
     return "append" if flags & os.O_APPEND else "edit"

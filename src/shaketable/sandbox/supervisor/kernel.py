@@ -16,10 +16,11 @@ _PATH_MAX, _PAGE = 4096, os.sysconf("SC_PAGE_SIZE")
 _RETRIES = 100
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.process_vm_readv.argtypes = (ctypes.c_int, *(ctypes.c_void_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
-_libc.process_vm_readv.restype = ctypes.c_ssize_t
+_read_process = _libc.process_vm_readv
+_ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
 _libc.syscall.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_long]
 _buffer = ctypes.create_string_buffer(_PATH_MAX)
+_view = memoryview(_buffer)
 _ours, _theirs = (ctypes.c_size_t * 2)(ctypes.addressof(_buffer), _PATH_MAX), (ctypes.c_size_t * 2)()
 _FOLDER_IN_ROOT = struct.pack("=QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
 
@@ -50,10 +51,10 @@ def let_run(listener: int, notification: int) -> bool:
 
 def read_memory(thread: int, address: int, size: int) -> bytes:
     _theirs[0], _theirs[1] = address, size
-    count = _libc.process_vm_readv(thread, _ours, 1, _theirs, 1, 0)
+    count = _read_process(thread, _ours, _ONE, _theirs, _ONE, _ZERO)
     if count < 0:
         raise _last_error()
-    return ctypes.string_at(_buffer, count)
+    return _view[:count].tobytes()
 
 
 def read_string(thread: int, address: int) -> bytes:

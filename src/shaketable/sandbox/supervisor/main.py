@@ -52,9 +52,7 @@ class Supervisor:
             return False
         if not listeners:
             sys.exit("it ran out of open files")
-        workspace, agent, number, session = map(int, message.split())
-        self._watcher.sessions[workspace, session] = agent
-        self._commands[listeners[0]] = Command(workspace, agent, number)
+        self._commands[listeners[0]] = Command(*map(int, message.split()))
         self._journal.counts["commands"] += 1
         kernel.prefer_quick_wakes(listeners[0])
         self._poll.register(listeners[0], select.EPOLLIN)

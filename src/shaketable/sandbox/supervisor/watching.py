@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from . import kernel
-from .calls import Call, op_of_open
+from .calls import CALLS, MAY_WRITE, Call, op_of_open
 from .changes import Change, Changes, Key
 from .journal import Journal, text_of
 from .places import UNKNOWN, Place, session_of
@@ -24,6 +24,7 @@ _PROCESS = re.compile(rb"/proc/(\d+)/")
 _EXCLUSIVE = ("create", "mkdir", "link")
 _FOLLOWING = ("read", "list", "replace", "append", "edit")
 _AT_FDCWD = -100
+_OPENAT = CALLS["openat"]
 _MOST_REMEMBERED = 100_000
 # The call's own arguments are bad, so it will fail.
 _ITS_OWN_FAULT = (errno.EFAULT, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG)
@@ -51,7 +52,7 @@ class Command:
 class Watcher:
     def __init__(self, journal: Journal, calls: dict[tuple[int, int], Call]) -> None:
         self.changes = Changes(journal)
-        self.sessions: dict[tuple[int, int], int] = {}  # the agent of each workspace and session
+        self._sessions: dict[tuple[int, int], int] = {}  # the agent of each workspace and session
         self._journal = journal
         self._calls = calls
         self._changed_in_system: set[bytes] = set()
@@ -61,9 +62,10 @@ class Watcher:
             return
         identity, thread, _, number, architecture, _ = notification[:6]
         self.changes.thread_moved_on(thread)
-        unread = False
+        unread, call = False, self._calls[architecture, number]
         try:
-            notes = self._look(command, thread, self._calls[architecture, number], notification[6:])
+            dull = call is _OPENAT and self._reads_the_system(thread, notification[7], notification[8])
+            notes = [] if dull else self._look(command, thread, call, notification[6:])
         except OSError as error:
             notes, unread = [], error.errno not in _ITS_OWN_FAULT
         if kernel.let_run(listener, identity):
@@ -71,6 +73,13 @@ class Watcher:
             self._journal.counts["unread"] += unread
             for note in notes:
                 note()
+
+    def _reads_the_system(self, thread: int, address: int, flags: int) -> bool:
+        """Nine calls in ten are these, as libc loads its libraries and locales."""
+        return not flags & MAY_WRITE and self._is_dull(kernel.read_string(thread, address))
+
+    def _is_dull(self, path: bytes) -> bool:
+        return path.startswith(_SYSTEM) and b"/../" not in path and path not in self._changed_in_system
 
     def _look(self, command: Command, thread: int, call: Call, arguments: tuple[int, ...]) -> list[Note]:
         op: str | None = call.op
@@ -84,13 +93,13 @@ class Watcher:
         elif op == "signal":
             return self._signal(command, thread, _signed(arguments[0]), _signed(flags))
         elif op == "session":
-            self.sessions[command.workspace, kernel.id_inside(thread)] = command.agent
+            self._sessions[command.workspace, kernel.id_inside(thread)] = command.agent
             return []
         if op is None:
             return []
         path = _path(thread, arguments, *call.names[0])
         looks = op in ("read", "list")
-        if looks and path.startswith(_SYSTEM) and b"/../" not in path and path not in self._changed_in_system:
+        if looks and self._is_dull(path):
             return []
         if path.startswith(_NO_FILES) and not path.startswith(_SHARED_MEMORY):
             return self._inspect(command, thread, path) if looks else []
@@ -162,7 +171,7 @@ class Watcher:
         return self._once(command, "signal", path, peer=peer, signal=signal)
 
     def _peer(self, command: Command, session: int | None) -> int | None:
-        owner = self.sessions.get((command.workspace, session or 0))
+        owner = self._sessions.get((command.workspace, session or 0))
         return None if owner == command.agent else owner
 
     def _once(self, command: Command, op: str, path: bytes, **more: object) -> list[Note]:

@@ -1,0 +1,44 @@
+"""Start a program without copying this process, which would cost as much again as starting bash."""
+
+import _signal  # type: ignore[import-not-found]
+import ctypes
+import os
+import resource
+
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # as we were started, and as commands get it
+_RESET_SIGNALS, _NEW_SESSION = 0x04, 0x80
+_OPAQUE = ctypes.c_uint64 * 64  # room for any of libc's structures here
+_OF_LIBC = 0b11 << 31  # signals 32 and 33
+
+# `os.posix_spawn` keeps the interpreter's lock, so a child that is stopped in time would stop us too.
+_libc = ctypes.CDLL(None)
+_attributes = _OPAQUE()
+_libc.posix_spawnattr_init(_attributes)
+_libc.posix_spawnattr_setflags(_attributes, _RESET_SIGNALS | _NEW_SESSION)
+# Python ignores the first two, and a program would inherit that.
+_ignored = 1 << _signal.SIGPIPE - 1 | 1 << _signal.SIGXFSZ - 1 | _OF_LIBC
+_libc.posix_spawnattr_setsigdefault(_attributes, _OPAQUE(_ignored))
+
+
+def spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes], stdin: int, output: int) -> int:
+    """The new process, which leads its own session."""
+    variables = [b"%s=%s" % pair for pair in env.items()]
+    if any(b"\0" in text for text in (*argv, *variables)):
+        raise ValueError("embedded null byte")
+    pid, actions = ctypes.c_int(), _OPAQUE()
+    _libc.posix_spawn_file_actions_init(actions)
+    for target, source in enumerate((stdin, output, output)):
+        _libc.posix_spawn_file_actions_adddup2(actions, source, target)
+    resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
+    error = _libc.posix_spawn(
+        ctypes.byref(pid), program, actions, _attributes, _strings(argv), _strings(variables)
+    )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES[1],) * 2)
+    _libc.posix_spawn_file_actions_destroy(actions)
+    if error:
+        raise OSError(error, os.strerror(error))
+    return pid.value
+
+
+def _strings(texts: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * (len(texts) + 1))(*texts)
