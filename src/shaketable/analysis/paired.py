@@ -12,6 +12,7 @@ from shaketable.analysis.results import Estimate
 
 FEWEST_PAIRS = 6  # with fewer, no way of flipping signs is as rare as 5%
 _WORTH_A_SECOND_TEST = 0.2
+_ROUNDING = 1e-12
 
 Pair = tuple[float, float]  # baseline, condition
 
@@ -63,7 +64,7 @@ def by_task(tasks: Sequence[tuple[Scores, Scores]]) -> Compared:
 def _changes(before: Scores, after: Scores) -> list[float]:
     """The last bit of a subtraction is not a change."""
     pairs = zip(before, after, strict=True)
-    return [0.0 if math.isclose(one, other, rel_tol=1e-12) else other - one for one, other in pairs]
+    return [0.0 if math.isclose(one, other, rel_tol=_ROUNDING) else other - one for one, other in pairs]
 
 
 def _newcombe(pairs: Sequence[Pair], changes: Scores) -> tuple[Estimate, float]:
@@ -104,7 +105,7 @@ def _of_means(
     repeats: int = 1,
 ) -> Compared:
     changes, count = _changes(before, after), len(before)
-    value = round(mean(changes), 15)
+    value = mean(changes) if abs(mean(changes)) > _ROUNDING * max(map(abs, changes)) else 0.0
     error = standard_error(changes) if count > 1 else None
     shares = intervals.are_shares([*before, *after])
     # Pairs that were not seen may differ as much as any that were, by one whole trial, or by half the spread.
@@ -154,7 +155,7 @@ def _ratio(
     value, (under, over) = after / before, margins
     if not (under and over and under.low and under.high) or over.low is None or over.high is None:
         return no_interval(value, "the baseline could be 0", unit)
-    if under.low < 0:
+    if under.low < _ROUNDING * max(under.high, over.high):
         return no_interval(value, "the baseline could be 0", unit)
 
     def lower_end(top: float, top_low: float, bottom: float, bottom_high: float) -> float:
@@ -167,7 +168,7 @@ def _ratio(
     # In units of the baseline, so that no product overflows.
     low = lower_end(value, over.low / before, 1, under.high / before)
     inverse = lower_end(1, under.low / before, value, over.high / before)
-    if not inverse:
+    if inverse < _ROUNDING**2:
         return no_interval(value, "the baseline could be 0", unit)
     ratio = Estimate(value=value, low=low, high=1 / inverse, method="mover, paired", unit=unit)
     return _agree(ratio, p_value, of_ratio=True)
