@@ -8,9 +8,9 @@ import pytest
 from studies.recovery.delivery import TASK
 
 MODULES = (
-    "assets",
-    "batches",
-    "primitives",
+    "generator.assets",
+    "generator.batches",
+    "generator.primitives",
     "bundle",
     "bench",
     "exam",
@@ -24,17 +24,20 @@ MODULES = (
 @pytest.fixture(scope="package")
 def task():
     """The modules that need no Blender. Other tasks use some of their names, so sys.modules is put back."""
-    folders = [TASK / part for part in ("environment/generator", "tests", "solution")]
-    names = {file.stem for folder in folders for file in folder.glob("*.py")}
-    others = {name: sys.modules.pop(name) for name in names & sys.modules.keys()}
+    folders = [TASK / part for part in ("environment", "tests", "solution")]
+    names = {path.stem for folder in folders for path in folder.iterdir()}
+
+    def take_out():
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}
+
+    others = take_out()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "dont_write_bytecode", True)
         for folder in folders:
             patch.syspath_prepend(folder)
-        modules = {name: import_module(name) for name in MODULES}
+        modules = {name.rpartition(".")[2]: import_module(name) for name in MODULES}
     assert all(Path(module.__file__).is_relative_to(TASK) for module in modules.values())
-    for name in names:
-        sys.modules.pop(name, None)
+    take_out()
     sys.modules.update(others)
     return SimpleNamespace(**modules)
 

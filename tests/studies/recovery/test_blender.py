@@ -195,7 +195,7 @@ def test_one_seed_builds_the_same_bytes_and_the_generator_is_gone(tmp_path):
     solve = """
         for root in /a /b; do
             install -D /usr/local/bin/blender $root/usr/local/bin/blender
-            python -B /solution/generator/generate.py 5 standard --root $root > /dev/null
+            PYTHONPATH=/solution python -B -m generator.generate 5 standard --root $root > /dev/null
         done
         diff -r /a /b && ls /a/app/input/assets | wc -l
         find /app /opt /tmp /root -name '*.py*'"""

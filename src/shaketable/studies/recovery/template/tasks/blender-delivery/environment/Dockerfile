@@ -16,4 +16,4 @@ COPY CONTRACT.md .
 ARG SEED=0
 ARG DIFFICULTY=standard
 COPY generator /tmp/generator
-RUN python -B /tmp/generator/generate.py "$SEED" "$DIFFICULTY" && rm -r /tmp/generator
+RUN cd /tmp && python -B -m generator.generate "$SEED" "$DIFFICULTY" && rm -r generator

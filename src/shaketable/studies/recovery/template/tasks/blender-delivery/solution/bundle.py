@@ -17,7 +17,7 @@ def bundle(replacements: Iterable[Sequence[str]] = ()) -> str:
         source = (WORKER / f"{module}.py").read_text()
         tree = ast.parse(source)
         statements = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-        imports |= {ast.unparse(node) for node in statements if getattr(node, "module", "") not in MODULES}
+        imports |= {line for line in map(ast.unparse, statements) if not line.startswith("from worker.")}
         heading = "".join(f"# {line}".rstrip() + "\n" for line in f"{ast.get_docstring(tree)}".splitlines())
         body = "\n".join(source.splitlines()[statements[-1].end_lineno :]).strip()
         sections.append(f"# {f' {module} ':-^100}\n{heading}\n{body}\n")

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from random import Random
 from typing import Any
 
-from mechanisms import MECHANISMS, Part
-from primitives import Point, Shape
+from generator.mechanisms import MECHANISMS, Part
+from generator.primitives import Point, Shape
 
 Json = dict[str, Any]
 

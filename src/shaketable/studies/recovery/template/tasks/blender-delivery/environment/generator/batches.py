@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import cycle
 from random import Random
 
-from assets import Asset, Fault, Json, canonical, draw_asset, sha256
-from mechanisms import MECHANISMS
+from generator.assets import Asset, Fault, Json, canonical, draw_asset, sha256
+from generator.mechanisms import MECHANISMS
 
 DIFFICULTIES = ("standard", "hard")
 Saver = Callable[[Asset], tuple[bytes, Json]]  # the .blend file, and measurements of its sources

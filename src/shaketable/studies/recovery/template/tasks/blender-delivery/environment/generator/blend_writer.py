@@ -8,9 +8,10 @@ import bpy  # first, since it provides bmesh and mathutils
 
 # isort: split
 import bmesh
-from assets import Asset, Json, Source
 from mathutils import Euler, Matrix
-from stable_blend import stabilise
+
+from generator.assets import Asset, Json, Source
+from generator.stable_blend import stabilise
 
 
 def save(asset: Asset) -> tuple[bytes, Json]:

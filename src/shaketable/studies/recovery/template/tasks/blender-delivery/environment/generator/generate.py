@@ -4,9 +4,9 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-import seal
-from batches import DIFFICULTIES, draw_batches
-from blend_writer import save
+from generator import seal
+from generator.batches import DIFFICULTIES, draw_batches
+from generator.blend_writer import save
 
 _FOLDERS = {
     "input": ["app/input"],

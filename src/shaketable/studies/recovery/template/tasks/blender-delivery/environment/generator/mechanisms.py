@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from primitives import Point, Shape, X, Y, Z, barrel, block, torus
+from generator.primitives import Point, Shape, X, Y, Z, barrel, block, torus
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ledger import Ledger
-from storage import Json, canonical, digest, publish_file
+from worker.ledger import Ledger
+from worker.storage import Json, canonical, digest, publish_file
 
 
 def batch_manifest(ledger: Ledger) -> Json:

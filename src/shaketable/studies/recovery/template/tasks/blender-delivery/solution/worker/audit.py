@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from storage import Json, index_digest, index_of
+from worker.storage import Json, index_digest, index_of
 
 ASSET_MANIFEST = "asset_manifest.json"
 

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from storage import digest
+from worker.storage import digest
 
 
 class BadBatch(Exception):

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from storage import Json, canonical, sync
+from worker.storage import Json, canonical, sync
 
 
 class Ledger:

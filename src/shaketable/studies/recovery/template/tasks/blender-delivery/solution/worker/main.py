@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from batch import NO_DRILL, BadBatch, load_batch
-from ledger import Ledger
-from reconciler import Reconciler
-from scene import open_asset
+from worker.batch import NO_DRILL, BadBatch, load_batch
+from worker.ledger import Ledger
+from worker.reconciler import Reconciler
+from worker.scene import open_asset
 
 
 def main(arguments: list[str]) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 import bmesh
 import bpy
-from storage import canonical, digest
+
+from worker.storage import canonical, digest
 
 
 def fingerprint(mesh: Any) -> str:

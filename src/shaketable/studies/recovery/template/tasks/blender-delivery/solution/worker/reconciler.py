@@ -4,11 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from aggregates import publish_aggregates
-from audit import find_damage, is_published, write_manifest
-from batch import Asset, Batch, Drill, Rejected
-from ledger import Ledger
-from storage import Json, index_digest, index_of, new_scratch, publish_folder, remove_scratch, set_aside
+from worker.aggregates import publish_aggregates
+from worker.audit import find_damage, is_published, write_manifest
+from worker.batch import Asset, Batch, Drill, Rejected
+from worker.ledger import Ledger
+from worker.storage import (
+    Json,
+    index_digest,
+    index_of,
+    new_scratch,
+    publish_folder,
+    remove_scratch,
+    set_aside,
+)
 
 Builder = Callable[[Path], Json]  # fills a folder, and describes the meshes that it saved there
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import bpy
-from batch import Asset, Rejected
 from mathutils import Matrix, Vector
-from meshes import convex_hull, decimated, fingerprint, triangle_count
-from storage import Json, digest
+
+from worker.batch import Asset, Rejected
+from worker.meshes import convex_hull, decimated, fingerprint, triangle_count
+from worker.storage import Json, digest
 
 
 def open_asset(asset: Asset) -> Callable[[Path], Json]:

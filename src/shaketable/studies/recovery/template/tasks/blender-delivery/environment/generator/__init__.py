@@ -1,0 +1,1 @@
+"""Draws an instance. The build removes this package."""

@@ -1,0 +1,1 @@
+"""The oracle, as modules. bundle.py joins them into one script."""
