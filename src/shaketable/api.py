@@ -13,16 +13,22 @@ from shaketable.analysis.files import write_findings, write_results
 from shaketable.analysis.results import Summary
 from shaketable.analysis.summary import summarise
 from shaketable.budget.statement import Budget, change_limit, settle_lost, statement, statements
+from shaketable.core.base import Json
 from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Experiment
 from shaketable.core.findings import Findings
+from shaketable.core.gates import TaskCheck
 from shaketable.design.loading import load_experiment
+from shaketable.design.one_task import for_checking
 from shaketable.export.harbor import write_job
 from shaketable.export.table import write_table
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record
 from shaketable.record.writing import claim
 from shaketable.report.site import write_site
+from shaketable.run.again.regrade import regrade
+from shaketable.run.again.replay import Replay, replay
+from shaketable.run.gates.checking import put_through_gates
 from shaketable.run.preview import Preview, preview
 from shaketable.run.progress import Progress
 from shaketable.run.reconciling import reconcile_budget
@@ -106,6 +112,25 @@ def init_study(study: str, folder: PathLike | None = None) -> Path:
     return target / found.experiment.name
 
 
+def check_task(
+    task: PathLike, *, run: PathLike | None = None, seed: int = 0, settings: Json | None = None
+) -> TaskCheck:
+    """Whether a task, by built-in name or folder, is fit to measure with. `run` is a real model's."""
+    return asyncio.run(checking(task, run, seed, settings or {}, Progress()))
+
+
+def replay_trial(
+    run: PathLike, trial: str, *, faults: bool = True, diff: bool = False, experiment: PathLike | None = None
+) -> Replay:
+    """Run a trial again on its recorded replies. `diff` compares the files with the oracle's."""
+    return asyncio.run(replaying(run, trial, experiment, Progress(), faults=faults, diff=diff))
+
+
+def regrade_run(run: PathLike, *, experiment: PathLike | None = None) -> Summary:
+    """Score the saved snapshots with the verifiers as they are now. The old scores are kept."""
+    return asyncio.run(regrading(run, experiment, Progress()))[0]
+
+
 def list_budgets() -> list[Budget]:
     """Every budget, with what each experiment has spent of it."""
     return statements()
@@ -169,6 +194,29 @@ async def carry_out(
             with suppress(ShaketableError, OSError):
                 _derive(folder)
             raise
+        return _derive(folder)
+
+
+async def checking(
+    task: PathLike, run: PathLike | None, seed: int, settings: Json, progress: Progress
+) -> TaskCheck:
+    experiment = for_checking(os.fspath(task), seed, settings, builtins())
+    return await put_through_gates(experiment, read_record(Path(run)) if run else None, progress)
+
+
+async def replaying(
+    run: PathLike, trial: str, experiment: PathLike | None, progress: Progress, *, faults: bool, diff: bool
+) -> Replay:
+    record, file = read_record(Path(run)), Path(experiment) if experiment else None
+    return await replay(record, trial, file, builtins(), progress, faults=faults, diff=diff)
+
+
+async def regrading(run: PathLike, experiment: PathLike | None, progress: Progress) -> Results:
+    folder = read_record(Path(run).absolute()).folder
+    with claim(folder):
+        await regrade(
+            read_record(folder.path), Path(experiment) if experiment else None, builtins(), progress
+        )
         return _derive(folder)
 
 

@@ -115,7 +115,7 @@ def test_the_text_protocol_works_on_every_api(api):
         return dialect.parse(APIS[api].reply({}, "Hm.", f"{block}\nExit code: 7", None, (1, 1), {}))
 
     def ask(*history):
-        body = dialect.with_system({key: list(history), "tools": []}, "Be brief.")
+        body = dialect.with_system({key: list(history), "tools": [{}]}, "Be brief.")
         return asyncio.run(TextStage(model, dialect)(Request(body, lambda: None))).items
 
     items = ask(dialect.user_item("Go."))

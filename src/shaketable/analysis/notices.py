@@ -1,6 +1,6 @@
 """What a reader must know before trusting the numbers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from shaketable.analysis.dataset import Dataset
@@ -38,7 +38,11 @@ def notices(
 
 def run_notices(record: Record, rows: list[TrialRow]) -> Iterator[str]:
     """What only a record of ours can tell."""
-    yield from _silent_models(record, [row for row in rows if row.counted])
+    counted = [row for row in rows if row.counted]
+    yield from _silent_models(record, counted)
+    yield from _outside_agents(record, counted)
+    if record.regrades:
+        yield f"{len(record.regrades):,} trials were graded again. Their old scores are in earlier_scores."
     yield from _stand_ins(record)
     yield from record.sittings[-1].notices
 
@@ -91,13 +95,29 @@ def _no_faults(condition: ConditionSummary, chance: float) -> str:
     start = f"{condition.name}: no faults were delivered, so this tells nothing about faults."
     if not condition.eligible_calls:
         return f"{start} With no eligible call, that was certain."
+    exposed = condition.faults.exposed_calls
+    if not exposed:
+        return f"{start} No call was of the sort that its profile can fault."
     likely = f"{chance:.0%}" if 0.01 <= chance < 0.995 else "over 99%" if chance > 0.5 else "under 1%"
     idle = (
         f" {condition.faults_scheduled:,} fired, but changed nothing." if condition.faults_scheduled else ""
     )
-    return (
-        f"{start} The chance of none firing in {condition.eligible_calls:,} eligible calls is {likely}.{idle}"
-    )
+    return f"{start} The chance of none firing in {exposed:,} eligible calls is {likely}.{idle}"
+
+
+def _outside_agents(record: Record, counted: list[TrialRow]) -> Iterator[str]:
+    if versions := dict.fromkeys(record.sittings[-1].agent_versions.values()):
+        yield f"Outside agents: {'; '.join(versions)}."
+    if changes := sorted({change for row in counted for change in row.request_changes}):
+        yield f"For the condition or the budget, the gateway changed requests: {', '.join(changes):.500}."
+    beyond_reach = Counter[str]()
+    for row in counted:
+        beyond_reach.update(row.not_eligible_by_tool)
+    if beyond_reach:
+        listed = ", ".join(
+            f"{count:,} of {tool or 'no tool'}" for tool, count in beyond_reach.most_common(10)
+        )
+        yield f"Calls that were not eligible for faults: {listed}."
 
 
 def _silent_models(record: Record, counted: list[TrialRow]) -> Iterator[str]:
@@ -105,10 +125,10 @@ def _silent_models(record: Record, counted: list[TrialRow]) -> Iterator[str]:
     calls: dict[str, int] = defaultdict(int)
     for row in counted:
         settings = plan.by_id[row.condition_id].settings
-        if row.model_calls and settings.agent != "chat" and (name := settings.model):
+        if row.model_calls and settings.agent == "shell" and (name := settings.model):
             calls[name] += row.tool_calls
     for name, count in calls.items():
-        if not count and plan.models[name].tool_calls == "native":
+        if not count and plan.models[name].base_url and plan.models[name].tool_calls == "native":
             yield f'The model {name} called no tool. If it can\'t, put tool_calls = "text" in its table.'
 
 

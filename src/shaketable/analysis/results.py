@@ -11,6 +11,15 @@ SourceKind = Literal["run", "harbor", "inspect", "csv"]
 
 
 # With slots, a row takes a tenth of the memory of a pydantic model.
+@dataclass(frozen=True, slots=True)
+class Extra:
+    """Beyond the same block's trial without faults."""
+
+    tool_calls: int
+    seconds: float
+    cost_usd: float
+
+
 @dataclass(slots=True, kw_only=True)
 class TrialRow:
     """One attempt. What another tool didn't record keeps its default."""
@@ -53,6 +62,8 @@ class TrialRow:
     delivered_by_kind: dict[str, int] = field(default_factory=dict)
     reactions: dict[str, int] = field(default_factory=dict)
     request_changes: dict[str, int] = field(default_factory=dict)
+    extra: Extra | None = None
+    earlier_scores: list[dict[str, float]] = field(default_factory=list)
 
 
 class Estimate(Frozen):
@@ -88,6 +99,17 @@ class NamedScore(Frozen):
     mean_across_tasks: Estimate | None
 
 
+class FaultMeasures(Frozen):
+    exposed_calls: int
+    shown_characters: int
+    eligible_by_tool: dict[str, int]
+    not_eligible_by_tool: dict[str, int]
+    scheduled_by_kind: dict[str, int]
+    delivered_by_kind: dict[str, int]
+    reactions: dict[str, int]
+    extra: dict[str, Estimate]  # the mean of each field of `Extra`; empty with no clean trials to pair with
+
+
 class ConditionSummary(Measures):
     condition: Levels
     condition_id: str
@@ -112,6 +134,7 @@ class ConditionSummary(Measures):
     eligible_calls: int
     faults_scheduled: int
     faults_delivered: int
+    faults: FaultMeasures
     chance_of_no_faults: float | None  # given only where a faulted condition delivered none
 
 

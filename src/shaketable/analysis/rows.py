@@ -1,5 +1,6 @@
 """A row for each attempt, with the one that stands for its trial marked."""
 
+from shaketable.analysis.fault_measures import with_extras
 from shaketable.analysis.results import TrialRow
 from shaketable.core.plan import block_id
 from shaketable.record.reading import Record
@@ -19,10 +20,11 @@ def trial_rows(record: Record) -> list[TrialRow]:
                 **{name: value for name, value in vars(ended).items() if name not in ("type", "at", "tally")},
                 **vars(ended.tally),
                 counted=ended.attempt == last[ended.trial],
+                earlier_scores=record.earlier_scores((ended.trial, ended.attempt)),
                 block=block_id(ended.task, ended.repeat),
                 condition=condition.levels,
                 scripted=bool(model and model.scripted),
                 passed=None if ended.score is None else ended.score >= condition.settings.pass_threshold,
             )
         )
-    return rows
+    return with_extras(plan, rows)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from shaketable.analysis import intervals
 from shaketable.analysis.contrasts import contrasts
 from shaketable.analysis.dataset import Arm, Dataset
+from shaketable.analysis.fault_measures import fault_measures
 from shaketable.analysis.notices import notices
 from shaketable.analysis.results import (
     Bounds,
@@ -106,6 +107,7 @@ def _condition(arm: Arm, attempts: list[TrialRow], counted: list[TrialRow]) -> C
     missing, passed, rate = arm.planned - whole.scored, whole.passed, arm.fault_rate
     eligible = sum(row.eligible_calls for row in counted)
     delivered = sum(row.faults_delivered for row in counted)
+    faults = fault_measures(counted)
     return ConditionSummary(
         **dict(whole),
         condition=arm.levels,
@@ -133,5 +135,8 @@ def _condition(arm: Arm, attempts: list[TrialRow], counted: list[TrialRow]) -> C
         eligible_calls=eligible,
         faults_scheduled=sum(row.faults_scheduled for row in counted),
         faults_delivered=delivered,
-        chance_of_no_faults=(1 - rate) ** eligible if rate and counted and not delivered else None,
+        faults=faults,
+        chance_of_no_faults=(1 - rate) ** faults.exposed_calls
+        if rate and counted and not delivered
+        else None,
     )

@@ -17,17 +17,22 @@ from shaketable.run.progress import Progress
 _LOG_EVERY_SEC = 15
 
 
-class LiveProgress(Progress):
-    def __init__(self, console: Console, *, scripted: bool) -> None:
+class Notices(Progress):
+    def __init__(self, console: Console) -> None:
         self._console = console
+
+    def notice(self, text: str) -> None:
+        say(self._console, text)
+
+
+class LiveProgress(Notices):
+    def __init__(self, console: Console, *, scripted: bool) -> None:
+        super().__init__(console)
         self._label = "scripted trials" if scripted else "trials"
         self._trials = self._finished = self._ended_here = self._missing = 0
         self._spent_usd = 0.0
         self._began = self._logged = self._last_end = time.monotonic()
         self._live = Live(self, console=console, transient=True)
-
-    def notice(self, text: str) -> None:
-        say(self._console, text)
 
     async def agrees(self) -> bool:
         if not (sys.stdin and sys.stdin.isatty()):

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from shaketable.cli import reading
+from shaketable.cli import reading, task_commands
 from shaketable.cli.status import BAD_INPUT, CHECK_FAILED, STOPPED
+from shaketable.cli.task_commands import AsJson
 from shaketable.core.errors import CheckFailed, ShaketableError
 
 app = typer.Typer(
@@ -22,7 +23,6 @@ app = typer.Typer(
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.")]
 Run = Annotated[Path, typer.Argument(metavar="PATH", help="A run folder.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -113,6 +113,10 @@ def run(
 
 app.command()(reading.analyze)
 app.command()(reading.report)
+app.command()(task_commands.check)
+app.command("try")(task_commands.try_)
+app.command()(task_commands.replay)
+app.command()(task_commands.regrade)
 app.command()(reading.export)
 
 

@@ -14,8 +14,12 @@ from shaketable.cli.findings import show_results
 from shaketable.cli.live import LiveProgress
 from shaketable.cli.status import STOPPED
 from shaketable.cli.terminal import complain, console, say
+from shaketable.core.errors import ShaketableError
+from shaketable.core.events import Graded
 from shaketable.core.experiment import Experiment
 from shaketable.record.layout import RunFolder
+from shaketable.record.reading import read_record
+from shaketable.run.progress import Progress
 
 _HOW_TO_RESUME = "Run the same command to resume."
 
@@ -41,6 +45,31 @@ def run_and_show(experiment: Experiment, out: Path, jobs: int | None, *, yes: bo
     if not summary.complete:
         left = f"{summary.planned - summary.finished:,} of {summary.planned:,} trials are not finished."
         say(errors, "\n".join(filter(None, (summary.stopped, f"{left} {_HOW_TO_RESUME}"))))
+        raise typer.Exit(STOPPED)
+
+
+def try_and_show(experiment: Experiment, out: Path, progress: Progress) -> None:
+    if RunFolder(out).log.exists():
+        raise ShaketableError(f"{out}: holds a run already. Choose another --out.")
+    try:
+        asyncio.run(_until_signalled(api.carry_out(experiment, out, 1, progress, yes=False)))
+    except asyncio.CancelledError:
+        say(console(errors=True), "Interrupted, and not graded.")
+        raise typer.Exit(STOPPED) from None
+    record, shown = read_record(out), console()
+    (ended,) = record.attempts()
+    for event in record.transcript(ended.trial, ended.attempt):
+        if isinstance(event, Graded) and event.output.strip():
+            say(shown, event.output.rstrip())
+    score = "No score" if ended.score is None else f"Score {ended.score:g}"
+    counts = f"{ended.tally.tool_calls:,} calls, {ended.tally.faults_delivered:,} faults delivered"
+    say(
+        shown,
+        f"{score}: {counts}. {': '.join(filter(None, (ended.outcome.capitalize(), ended.detail)))}.",
+        "bold",
+    )
+    say(shown, f"Report: {record.folder.report / 'index.html'}")
+    if not ended.outcome.final:
         raise typer.Exit(STOPPED)
 
 

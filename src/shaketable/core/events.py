@@ -46,6 +46,11 @@ class Tally(Frozen):
     request_changes: dict[str, int] = {}
 
 
+class TaskSource(Frozen):
+    folder: str
+    setup_hash: str
+
+
 class RunStarted(Event):
     """Written at the start of each sitting. The last one holds the plan in force."""
 
@@ -59,6 +64,7 @@ class RunStarted(Event):
     notices: list[str]
     run_id: str  # the same in every sitting, and the ledger's name for the run
     approval: Approval | None = None
+    task_sources: dict[str, TaskSource] = {}
     agent_versions: dict[str, str] = {}  # by condition id, where its agent is an outside one
 
 
@@ -103,13 +109,26 @@ class Reconciled(Event):
     usd: float
 
 
+class Regraded(Event):
+    """An attempt's snapshots were graded again. Its earlier scores stay where they are."""
+
+    type: Literal["regraded"] = "regraded"
+    trial: str
+    attempt: int
+    outcome: Outcome
+    detail: str
+    score: float | None
+    scores: dict[str, float]
+    output: str
+
+
 class RunStopped(Event):
     type: Literal["run_stopped"] = "run_stopped"
     reason: str
 
 
 RunEvent = Annotated[
-    RunStarted | ImageReady | AttemptStarted | AttemptEnded | Reconciled | RunStopped,
+    RunStarted | ImageReady | AttemptStarted | AttemptEnded | Reconciled | Regraded | RunStopped,
     Field(discriminator="type"),
 ]
 
@@ -221,7 +240,7 @@ class ToolReturned(Event):
     call: str
     true: str
     shown: str | None  # null when no fault changed it
-    gist: str = ""  # a hash of the output and exit code, without the harness's timings
+    gist: str = ""  # a hash of the shown output and exit code, without the harness's timings
 
 
 class FaultDelivered(Event):

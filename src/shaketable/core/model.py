@@ -1,6 +1,6 @@
 """A model, and what passes between it and an agent."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +14,7 @@ Provider = Literal["openrouter", "anthropic", "openai"]
 Stop = Literal["end", "length", "refusal"]
 
 # A scripted model is given the chat messages and nothing else, and returns the next one.
-Script = Callable[[list[Json]], Json]
+Script = Callable[[list[Json]], Json | Awaitable[Json]]
 
 
 class Model(Frozen):

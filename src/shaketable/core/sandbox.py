@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 from shaketable.core.base import Frozen
 
 OUTPUT_LIMIT = 30_000  # characters of one command's output
+DELETED = "SHAKETABLE.deleted"  # a header on a member that the image has and the agent removed
 
 KillReason = Literal["timeout", "memory", "processes"]
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from shaketable.core.hashing import digest
+
 MAX_STALE_BYTES = 1 << 20
 
 
@@ -75,8 +77,14 @@ class Task:
     verifier_env: dict[str, str] = field(default_factory=dict)
     solution_env: dict[str, str] = field(default_factory=dict)
     graded_paths: tuple[str, ...] = ()  # if any, the verifier gets only the agent's changes under these
+    public_files: tuple[str, ...] = ()  # of tests/ and solution/, those that the agent is meant to have
     build_args: frozenset[str] = frozenset()
     services: tuple[Service, ...] = ()
     stale_files: dict[str, bytes] = field(default_factory=dict)  # a path in the sandbox, and its old content
     shortcuts: dict[str, Path] = field(default_factory=dict)  # attempts that must fail, by name
     notices: tuple[str, ...] = ()
+
+    @property
+    def setup_hash(self) -> str:
+        """Of what an agent is given, and so not of how its work is graded."""
+        return digest([episode.instruction for episode in self.episodes], self.environment_hash, self.workdir)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from shaketable.core.base import Json
 from shaketable.core.experiment import Builtins, Experiment
 from shaketable.core.plan import Plan
 from shaketable.core.prompts import placeholders
@@ -31,7 +32,11 @@ _MOST_NOTICES = 100
 
 
 def load_experiment(file: Path, builtins: Builtins) -> Experiment:
-    written = validate(ExperimentFile, read_toml(file), file)
+    return experiment_from(read_toml(file), file, builtins)
+
+
+def experiment_from(table: Json, file: Path, builtins: Builtins) -> Experiment:
+    written = validate(ExperimentFile, table, file)
     cells = expand(written, file)
     own, own_hashes = own_kinds(written.fault_files, file)
     profiles = profiles_in_use(cells, written.profiles, KINDS | own, file)

@@ -135,7 +135,7 @@ class FaultStage:
         self._out.remove(call)
         shown = None if result == true else result.text
         self._emit(
-            ToolReturned(agent=self._agent, call=call, true=true.text, shown=shown, gist=watched.gist(true))
+            ToolReturned(agent=self._agent, call=call, true=true.text, shown=shown, gist=watched.gist(result))
         )
         if fault:
             self._unread[call] = watched

@@ -58,7 +58,7 @@ async def open_gateway(
     async with AsyncExitStack() as sessions:
         providers: dict[Model, Send] = {}
         for name, model in models.items():
-            if model.scripted:
+            if model.base_url is None:
                 providers[model] = ScriptedProvider(model, scripts[model.id])
             else:
                 key, session = read_key(name, model), await sessions.enter_async_context(open_session(model))

@@ -192,5 +192,7 @@ class ScriptedProvider:
         await asyncio.sleep(0)
         request.on_sent()
         message = self._script(copy.deepcopy(request.body["messages"]))
-        body = {"model": self._model.id, "provider": "scripted", "choices": [{"message": message}]}
+        message = message if isinstance(message, dict) else await message
+        provider = "scripted" if self._model.scripted else "typed"
+        body = {"model": self._model.id, "provider": provider, "choices": [{"message": message}]}
         return DIALECTS["openai-chat"].parse(body)

@@ -52,10 +52,13 @@ class Watched:
         real = self.form.read(true)
         return self.fault.result(real).exit_code != real.exit_code
 
-    def gist(self, true: RawResult) -> str:
-        """Tells results apart, whatever timings and ids the harness puts around them."""
-        result = self.form.read(true) if self.form else None
-        return digest([result.output, result.exit_code] if result else true.text)[:12]
+    def gist(self, shown: RawResult) -> str:
+        """Tells results apart, whatever timings and ids the harness puts around them.
+
+        Of a tool whose wording we don't know, all results count as alike.
+        """
+        result = self.form.read(shown) if self.form else None
+        return digest([result.output, result.exit_code] if result else None)[:12]
 
     def _faulted(self, form: Form, fault: Fault, true: RawResult) -> RawResult:
         real = form.read(true)

@@ -20,6 +20,8 @@ from shaketable.record.tally import Counter
 _RUN_EVENTS: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)
 _ATTEMPT_EVENTS: TypeAdapter[AttemptEvent] = TypeAdapter(AttemptEvent)
 
+_REGRADED = ("outcome", "detail", "score", "scores")
+
 AttemptKey = tuple[str, int]
 
 
@@ -31,6 +33,7 @@ class Record:
     ended: dict[AttemptKey, AttemptEnded] = field(default_factory=dict)
     cut_short: dict[AttemptKey, AttemptStarted] = field(default_factory=dict)
     reconciled: dict[str, events.Reconciled] = field(default_factory=dict)  # by hold
+    regrades: dict[AttemptKey, list[events.Regraded]] = field(default_factory=dict)
     stopped: str | None = None  # why the last sitting stopped early
 
     @property
@@ -43,7 +46,18 @@ class Record:
 
     def transcript(self, trial: str, attempt: int) -> Iterator[AttemptEvent]:
         file = self.folder.transcript(trial, attempt)
-        return read_log(file, _ATTEMPT_EVENTS) if file.exists() else iter(())
+        yield from read_log(file, _ATTEMPT_EVENTS) if file.exists() else ()
+        for again in self.regrades.get((trial, attempt), ()):
+            error = again.detail if again.outcome is Outcome.VERIFIER_ERROR else None
+            scored = again.model_dump(include={"at", "score", "scores", "output"})
+            yield events.Graded(
+                episode=self.ended[trial, attempt].tally.episodes, live=False, error=error, **scored
+            )
+
+    def earlier_scores(self, key: AttemptKey) -> list[dict[str, float]]:
+        """Of each grading that a later one replaced."""
+        again = self.regrades.get(key)
+        return [self.ended[key].scores, *(one.scores for one in again[:-1])] if again else []
 
     def as_interrupted(self, started: AttemptStarted) -> AttemptEnded:
         transcript = list(self.transcript(started.trial, started.attempt))
@@ -62,6 +76,8 @@ class Record:
     def attempts(self) -> list[AttemptEnded]:
         """Every attempt that ever started, in an order that no timing changes."""
         every = self.ended | {key: self.as_interrupted(started) for key, started in self.cut_short.items()}
+        for key, (*_, again) in self.regrades.items():
+            every[key] = every[key].model_copy(update={name: getattr(again, name) for name in _REGRADED})
         for late in self.reconciled.values():
             if ended := every.get((late.trial, late.attempt)):
                 every[late.trial, late.attempt] = _with_cost(ended, late)
@@ -101,6 +117,8 @@ def read_so_far(folder: RunFolder) -> Record:
                 record.ended[event.trial, event.attempt] = event
             case events.Reconciled():
                 record.reconciled[event.hold] = event
+            case events.Regraded() if (event.trial, event.attempt) in record.ended:
+                record.regrades.setdefault((event.trial, event.attempt), []).append(event)
             case events.RunStopped():
                 record.stopped = event.reason
     return record

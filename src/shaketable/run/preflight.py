@@ -63,12 +63,9 @@ async def rehearse_audit(plan: Plan, stagehand: Stagehand) -> str | None:
 
 async def check_oracles(experiment: Experiment, stagehand: Stagehand, progress: Progress) -> None:
     """Money isn't spent on a task that can't be passed."""
-    plan, conditions = experiment.plan, {}
-    for condition in filter(plan.paid_model_of, plan.conditions):
-        kept = condition.settings.model_dump(include=_BEARING_ON_THE_ORACLE)
-        conditions[canonical(kept)] = condition.model_copy(
-            update={"settings": Settings(agent="oracle", **kept)}
-        )
+    plan = experiment.plan
+    oracles = map(as_oracle, filter(plan.paid_model_of, plan.conditions))
+    conditions = {condition.settings.model_dump_json(): condition for condition in oracles}
     for name, task in experiment.tasks.items():
         if not all(episode.solution for episode in task.episodes):
             continue
@@ -81,6 +78,11 @@ async def check_oracles(experiment: Experiment, stagehand: Stagehand, progress: 
                     f"{task.folder}: its own solution doesn't pass here, so no model was called.\n"
                     + explain(result, events)
                 )
+
+
+def as_oracle(condition: Condition) -> Condition:
+    kept = condition.settings.model_dump(include=_BEARING_ON_THE_ORACLE)
+    return condition.model_copy(update={"settings": Settings(agent="oracle", **kept)})
 
 
 async def play_alone(plan: Plan, trial: Trial, stagehand: Stagehand) -> tuple[Result, list[AttemptEvent]]:

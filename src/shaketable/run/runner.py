@@ -3,9 +3,10 @@
 import importlib.metadata
 import uuid
 from contextlib import AsyncExitStack, closing
+from pathlib import Path
 
 from shaketable.core.errors import CheckFailed
-from shaketable.core.events import RunStarted, RunStopped
+from shaketable.core.events import RunStarted, RunStopped, TaskSource
 from shaketable.core.experiment import Experiment
 from shaketable.core.plan import Plan
 from shaketable.core.secrets import redact
@@ -55,6 +56,10 @@ async def run_plan(
         jobs=jobs,
         notices=notices,
         run_id=run_id,
+        task_sources={
+            n: TaskSource(folder=_text(t.folder), setup_hash=t.setup_hash)
+            for n, t in experiment.tasks.items()
+        },
         approval=await approve(plan, terms, record, progress, yes=yes) if terms else None,
     )
     if terms:
@@ -80,6 +85,10 @@ async def run_plan(
             await reconcile_run(purse, record, log)
         if sitting.stop_reason:
             log.append(RunStopped(reason=redact(sitting.stop_reason, secrets)))
+
+
+def _text(folder: Path) -> str:
+    return str(folder.absolute()).encode(errors="replace").decode()
 
 
 def _secrets(plan: Plan) -> list[str]:

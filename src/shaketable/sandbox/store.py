@@ -12,12 +12,13 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from shaketable.core.sandbox import DELETED
 from shaketable.sandbox.guest.rootfs import ROOT_WRITES, SHARED_MEMORY, SYSTEM_WRITES
 from shaketable.sandbox.launch import system_folders
 from shaketable.sandbox.live_walk import Found, walk_live
 from shaketable.sandbox.pack import Packer
 from shaketable.sandbox.sparse import is_too_large
-from shaketable.sandbox.unpack import DELETED, Stamp, Unpacker, stamp
+from shaketable.sandbox.unpack import Stamp, Unpacker, stamp
 
 LONGEST_PATH = 3750  # bytes: what the kernel allows, less our prefix and one more name
 _PAGE = os.sysconf("SC_PAGE_SIZE")

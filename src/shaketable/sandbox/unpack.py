@@ -16,9 +16,9 @@ from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from shaketable.core.errors import SandboxError
+from shaketable.core.sandbox import DELETED
 from shaketable.sandbox.sparse import write_sparse
 
-DELETED = "SHAKETABLE.deleted"  # a header on a member that the image has and the agent removed
 XATTR = "SCHILY.xattr."
 
 Stamp = tuple[int, int, int]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 Parameters = ParamSpec("Parameters")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -28,14 +29,14 @@ def run_apart(work: Coroutine[Any, Any, Result]) -> Result:
 
 
 async def several_at_a_time(
-    most: int, work: Callable[[int], Awaitable[Result]], items: Sequence[int]
+    most: int, work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
 ) -> list[Result]:
     """The results in order. The first failure ends the rest, and is raised as it is."""
     if len(items) == 1:
         return [await work(items[0])]
     turns = asyncio.Semaphore(most)
 
-    async def in_turn(item: int) -> Result:
+    async def in_turn(item: Item) -> Result:
         async with turns:
             return await work(item)
 

@@ -73,6 +73,7 @@ def load_task(folder: Path) -> Task:
         verifier_env=config.verifier.env,
         solution_env=config.solution.env,
         services=tuple(Service(name, **dict(table)) for name, table in ours.services.items()),
+        public_files=tuple(ours.public_files),
         graded_paths=tuple(map(posixpath.normpath, ours.graded_paths)),
         stale_files={path: _old_copy(folder, old, file) for path, old in ours.stale_files.items()},
         shortcuts={inner.name: inner for inner in sorted(folder.glob("shortcuts/*/"))},

@@ -79,6 +79,7 @@ class ServiceTable(Frozen):
 
 class OurTable(Frozen):
     seed_arg: str | None = None
+    public_files: list[str] = []
     graded_paths: list[Annotated[str, AfterValidator(_absolute)]] = []
     stale_files: dict[Annotated[str, AfterValidator(_absolute)], str] = {}
     services: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,62}$")], ServiceTable] = Field(

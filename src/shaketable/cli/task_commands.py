@@ -1,0 +1,100 @@
+"""The commands that work on one task, or do part of a run again."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shaketable.cli.status import CHECK_FAILED
+
+if TYPE_CHECKING:
+    from shaketable.run.progress import Progress
+
+Task = Annotated[str, typer.Argument(metavar="TASK", help="A built-in name, or a task folder.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="As an experiment's seed.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any setting.")]
+Source = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The experiment file, if tasks have moved or faults are your own."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
+
+
+def check(
+    task: Task,
+    run: Annotated[
+        Path | None, typer.Option("--run", metavar="RUN", help="A real model's run of it.")
+    ] = None,
+    seed: Seed = 0,
+    settings: Set = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a task is fit to measure with."""
+    import asyncio
+
+    from shaketable import api
+    from shaketable.cli.task_tools import show_check
+    from shaketable.design.one_task import settings_from
+
+    checked = asyncio.run(api.checking(task, run, seed, settings_from(settings or ()), _notices()))
+    print(checked.model_dump_json(indent=2)) if as_json else show_check(checked)
+    if not checked.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def try_(
+    task: Task,
+    faults: Annotated[str, typer.Option(metavar="PROFILE", help="A built-in profile.")] = "clean",
+    seed: Seed = 0,
+    settings: Set = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/try-N.")] = None,
+) -> None:
+    """Be the agent: type commands, then get graded."""
+    from shaketable.cli.running import try_and_show
+    from shaketable.cli.typing_agent import TypingAgent
+    from shaketable.design.one_task import for_trying, settings_from
+    from shaketable.studies.catalogue import builtins
+
+    chosen = {"faults": faults} | settings_from(settings or ())
+    folders = (Path("runs", f"try-{number}") for number in itertools.count(1))
+    target = out or next(folder for folder in folders if not folder.exists())
+    try_and_show(for_trying(task, seed, chosen, TypingAgent(), builtins()), target, _notices())
+
+
+def replay(
+    run: Run,
+    trial: Annotated[
+        str, typer.Argument(metavar="TRIAL", help="Its id in trials.jsonl, or the start of that.")
+    ],
+    no_faults: Annotated[bool, typer.Option("--no-faults", help="Leave the faults out.")] = False,
+    diff: Annotated[bool, typer.Option("--diff", help="Compare the files with the oracle's.")] = False,
+    experiment: Source = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a trial's commands again; spend nothing."""
+    import asyncio
+
+    from shaketable import api
+    from shaketable.cli.task_tools import show_replay
+
+    replayed = asyncio.run(api.replaying(run, trial, experiment, _notices(), faults=not no_faults, diff=diff))
+    print(replayed.model_dump_json(indent=2)) if as_json else show_replay(replayed)
+
+
+def regrade(run: Run, experiment: Source = None) -> None:
+    """Score a run's snapshots with a mended verifier."""
+    import asyncio
+
+    from shaketable import api
+    from shaketable.cli.summary import show_summary
+
+    show_summary(asyncio.run(api.regrading(run, experiment, _notices()))[0])
+
+
+def _notices() -> "Progress":
+    from shaketable.cli.live import Notices
+    from shaketable.cli.terminal import console
+
+    return Notices(console(errors=True))

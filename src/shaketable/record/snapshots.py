@@ -1,0 +1,43 @@
+"""What an attempt changed, read from its snapshot. That came out of a sandbox, so it is never unpacked."""
+
+import hashlib
+import tarfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from shaketable.core.errors import ShaketableError
+from shaketable.core.sandbox import DELETED
+
+MOST_TEXT_BYTES = 100_000
+_MOST_HASHED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ChangedFile:
+    path: str
+    kind: Literal["file", "link", "deleted"]
+    size: int
+    digest: str
+    text: str | None  # of a small text file, or a link's target
+
+
+def changed_files(snapshot: Path) -> Iterator[ChangedFile]:
+    try:
+        with tarfile.open(snapshot) as archive:
+            for member in archive:
+                path = "/" + member.name.encode(errors="replace").decode()
+                if DELETED in member.pax_headers or member.ischr():
+                    yield ChangedFile(path, "deleted", 0, "", None)
+                elif member.issym() or member.islnk():
+                    target = member.linkname.encode(errors="replace").decode()
+                    yield ChangedFile(path, "link", 0, target, target)
+                elif member.isreg() and (file := archive.extractfile(member)):
+                    content = file.read(_MOST_HASHED_BYTES)
+                    is_text = member.size <= MOST_TEXT_BYTES and b"\0" not in content
+                    text = content.decode(errors="replace") if is_text else None
+                    yield ChangedFile(path, "file", member.size, hashlib.sha256(content).hexdigest(), text)
+    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+        raise ShaketableError(f"{snapshot}: can't be read: {error}") from None

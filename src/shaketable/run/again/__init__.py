@@ -1,0 +1,1 @@
+"""Doing part of a run again from its record, at no cost."""

@@ -1,0 +1,1 @@
+"""The gates that prove a task fit to measure with."""
