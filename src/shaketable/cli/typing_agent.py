@@ -24,18 +24,18 @@ class TypingAgent:
         if not self._calls:
             say(self._out, _WELCOME, "bold")
         command = await self._command()
+        if not sys.stdin.isatty():
+            say(self._out, command or "exit")
         if command is None:
             return {"content": "Done."}
         self._calls += 1
-        if not sys.stdin.isatty():
-            say(self._out, f"$ {command}")
         function = {"name": bash_tool.TOOL.name, "arguments": {"command": command}}
         return {"tool_calls": [{"id": f"call_{self._calls}", "function": function}]}
 
     async def _command(self) -> str | None:
         text = ""
         while not text.strip() or _is_unfinished(text):
-            if sys.stdin.isatty():
+            if sys.stdin.isatty() or not text:  # a program on the pipe waits for the prompt too
                 print("> " if text.strip() else "$ ", end="", flush=True)
             if not (line := await _read_line()):
                 break
