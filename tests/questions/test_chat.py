@@ -63,6 +63,7 @@ async def silence(_):
         (lambda _: say("I refuse."), "refusal", 0),
         (lambda body: completion(adder(body), "content_filter"), "refusal", 0),
         (lambda body: completion(adder(body), "length"), "limit", 0.95),
+        (lambda body: completion(say(adder(body)["content"] + "\nBut wait"), "length"), "limit", 1),
         (silence, "timeout", 0),
         (lambda _: web.Response(status=500), "infrastructure_error", None),
     ],

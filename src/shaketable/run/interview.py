@@ -129,7 +129,7 @@ def _ending(marks: list[Mark], reply: Reply) -> Ended:
     kinds = {one.kind for one in marks}
     if "refused" in kinds:
         return Ended(Outcome.REFUSAL, "the model refused")
-    if reply.stop == "length" and "malformed" in kinds:
+    if reply.stop == "length":  # even with every answer read, since those may be its rough work
         return Ended(Outcome.LIMIT, "the reply was cut at the output limit")
     if kinds == {"malformed"}:
         return Ended(Outcome.INVALID_OUTPUT, "the reply holds no answer that could be read")

@@ -22,7 +22,7 @@ Pattern = Literal[
 class Counts(Frozen):
     scored: int  # batches
     refused: int
-    cut: int  # by a limit or a timeout, with answers still to come
+    cut: int  # by a limit or a timeout
     errors: int  # trials
     answers: dict[str, int]  # of the scored batches, by kind
 
