@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it is called, so that `--help` is quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -166,6 +167,7 @@ def doctor() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # at Python's 700, collecting takes a seventh of our time with a large team
     try:
         app(prog_name="shaketable")
     except (ShaketableError, OSError) as error:

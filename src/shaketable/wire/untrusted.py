@@ -5,14 +5,25 @@ import math
 from typing import Any
 
 MAX_DEPTH = 64
+_FINITE = json.JSONDecoder(
+    strict=False, parse_constant=lambda _: None, parse_float=lambda text: _clean(float(text), 1)
+)
 
 
 def loads(text: str | bytes) -> Any:
     """Raises ValueError. A lone surrogate becomes `?`, and a number that isn't finite becomes null."""
     try:
+        if isinstance(text, str) and _is_plain(text):
+            return _FINITE.decode(text)
         return _clean(json.loads(text, strict=False), MAX_DEPTH)
     except RecursionError:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
+
+
+def _is_plain(text: str) -> bool:
+    """It can hold no surrogate, and can't be too deep."""
+    shallow = text.count("{") + text.count("[") < MAX_DEPTH
+    return shallow and text.isascii() and "\\ud" not in text and "\\uD" not in text
 
 
 def _clean(value: Any, room: int) -> Any:

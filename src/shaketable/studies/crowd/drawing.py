@@ -24,7 +24,7 @@ def legend(figure: "Figure", styles: Mapping[str, tuple[str, str]]) -> None:
     from matplotlib.lines import Line2D
 
     marks = [Line2D([], [], color=colour, marker=marker, linestyle="") for colour, marker in styles.values()]
-    columns = max(1, min(len(styles), 100 // (8 + max(map(len, styles)))))
+    columns = max(1, min(len(styles), 125 // (8 + max(map(len, styles)))))
     figure.legend(marks, list(styles), loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
 

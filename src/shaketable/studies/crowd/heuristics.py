@@ -54,12 +54,13 @@ def _words(path: str) -> set[str]:
 
 
 def _coordination_paths(touches: list[Touch], made: dict[str, Touch], rules: AuditRules) -> set[str]:
-    """What agents made that has such a name, lies in such a folder, or is a file that two raced for."""
-    signs = {
-        t.path
-        for t in touches
-        if t.refused and t.before != FOLDER and t.path in made and made[t.path].agent != t.agent
-    }
+    """What agents made that has such a name, lies in such a folder, or is a file that others raced for."""
+    refusals = Counter(
+        touch.path
+        for touch in touches
+        if touch.refused and touch.before != FOLDER and made.get(touch.path, touch).agent != touch.agent
+    )
+    signs = {path for path, count in refusals.items() if count >= rules.waiting_tries}
     words = set(rules.coordination_words)
     for path in sorted(made):  # a folder before its entries
         if _words(path) & words or dirname(path) in signs:

@@ -62,7 +62,7 @@ def _by_size(regime: Regime, title: str, figure: "Figure") -> None:
             axes.set_xlim(sizes[0] / reach**0.06, sizes[-1] * reach**0.06)
             axes.minorticks_off()
         _fit_scores(row[0], regime)
-        row[1].set_ylim(-0.05, 1.05)
+        row[1].set_ylim(-0.1, 1.1)
         row[1].yaxis.set_major_formatter("{x:.0%}")
     for axes in row:
         axes.set_xlabel("Agents")
@@ -87,6 +87,8 @@ def _by_use(regime: Regime, title: str, used: dict[str, Resource], figure: "Figu
 
 
 def _against(axes: "Axes", curve: Curve, place: int, amount: Resource) -> None:
+    from matplotlib.patheffects import withStroke
+
     colour, points, means = COLOURS[place % len(COLOURS)], [], []
     for point in curve.points:
         dots = [(amount(run), run.row.score) for run in point.runs if run.row.score is not None]
@@ -111,7 +113,8 @@ def _against(axes: "Axes", curve: Curve, place: int, amount: Resource) -> None:
                 offset,
                 textcoords="offset points",
                 color=colour,
-                size=7,
+                size=7.5,
+                path_effects=[withStroke(linewidth=2.5, foreground="white")],
                 ha="center",
             )
 

@@ -144,14 +144,14 @@ def _load(panels: list["Axes"], episode: Episode) -> None:
                 rates[name] += [(start, max(0, value)), (end, max(0, value))]
     for axes, (name, points) in zip(panels, rates.items(), strict=True):
         xs, ys = [x for x, _ in points], [y for _, y in points]
-        axes.fill_between(xs, ys, step="post", color="#8794a1", linewidth=0)
-        top = max(ys, default=0) or 1
-        axes.set_ylim(0, top * 1.05)
-        axes.set_yticks([top / 2], [name])
+        axes.fill_between(xs, ys, step="post", color="#aab4be", linewidth=0)
+        top = max(ys, default=0)
+        axes.set_ylim(0, top or 1)
+        axes.set_yticks([(top or 1) / 2], [name])
         axes.text(
             1.012,
             0.5,
-            f"to {top:,.0f}" if top >= 10 else f"to {top:.2g}",
+            f"peak {top:,.0f}" if top >= 10 else f"peak {top:.2g}",
             transform=axes.transAxes,
             size=8,
             va="center",
