@@ -42,7 +42,7 @@ class SnapshotTaken(Event):
     type: Literal["snapshot_taken"] = "snapshot_taken"
     episode: int
     number: int
-    elapsed_sec: float  # from the team's start
+    elapsed_sec: float  # from the team's start until it was saved
     paused_sec: float
     error: str | None = None
 

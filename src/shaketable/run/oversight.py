@@ -96,9 +96,9 @@ class Oversight:
     async def _keep_photographing(self, every_sec: float) -> None:
         for number in range(1, MOST_SNAPSHOTS + 1):
             await asyncio.sleep(every_sec)
-            started, error = self._now(), None
+            paused, error = 0.0, None
             try:
-                await self._workspaces.photograph(timed(self._archive, number))
+                paused = await self._workspaces.photograph(timed(self._archive, number))
             except SandboxError as failure:
                 error = str(failure)
             if self._workspaces.stopped:
@@ -107,8 +107,8 @@ class Oversight:
                 SnapshotTaken(
                     episode=self._episode,
                     number=number,
-                    elapsed_sec=started - self.began,
-                    paused_sec=self._now() - started,
+                    elapsed_sec=self._now() - self.began,
+                    paused_sec=paused,
                     error=error,
                 )
             )

@@ -1,10 +1,12 @@
 """Where a team works for one episode: one sandbox for all, or one each."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from shaketable.core.errors import CannotAttribute
 from shaketable.core.events import Emit, Waited
@@ -18,6 +20,7 @@ from shaketable.run.picking import candidates
 from shaketable.sandbox.audit import SeccompAudit, open_audit
 from shaketable.support.threads import several_at_a_time
 
+Result = TypeVar("Result")
 Start = Callable[[], AbstractAsyncContextManager[Sandbox]]
 
 
@@ -61,16 +64,21 @@ class Workspaces:
         saved = await self._save(archive, lambda sandbox, file: sandbox.freeze(file))
         return Snapshot(lag, sorted({name for one in saved for name in one.left_out})[:100])
 
-    async def photograph(self, archive: Path) -> None:
-        await self._save(archive, lambda sandbox, file: sandbox.photograph(file))
+    async def photograph(self, archive: Path) -> float:
+        """The longest that any of them was held still."""
+
+        async def one(sandbox: Sandbox, file: Path) -> float:
+            started = time.monotonic()
+            await sandbox.photograph(file)
+            return time.monotonic() - started
+
+        return max(await self._save(archive, one))
 
     async def close(self) -> None:
         if self._stopping:
             await self._stopping
 
-    async def _save(
-        self, archive: Path, save: Callable[[Sandbox, Path], Awaitable[Snapshot]]
-    ) -> list[Snapshot]:
+    async def _save(self, archive: Path, save: Callable[[Sandbox, Path], Awaitable[Result]]) -> list[Result]:
         if len(self.sandboxes) == 1:
             return [await save(self.sandboxes[0], archive)]
         return await several_at_a_time(

@@ -122,8 +122,6 @@ class BubblewrapSandbox:
         self._channel = channel
         self._cleanup = cleanup
         self._handing = asyncio.Lock()
-        self._unpaused = asyncio.Event()
-        self._unpaused.set()
 
     async def enter(self, snapshot: Path | None, network: bool, room: int) -> None:
         image, limits = self._environment.image, self._environment.limits
@@ -168,7 +166,6 @@ class BubblewrapSandbox:
     ) -> Completed:
         variables = {**self._environment.env, **(env or {})}
         started, viewer = time.monotonic(), self._viewer
-        await self._unpaused.wait()
         answer = await self._channel.ask(
             "run",
             argv=[argument.encode(errors="replace") for argument in argv],
@@ -236,7 +233,6 @@ class BubblewrapSandbox:
 
     async def photograph(self, archive: Path) -> Snapshot:
         ordered = time.monotonic()
-        self._unpaused.clear()
         try:
             await self._channel.ask("pause")
             lag = time.monotonic() - ordered
@@ -244,7 +240,6 @@ class BubblewrapSandbox:
         except OSError as error:
             raise SandboxError(f"the snapshot failed: {error.strerror or error}") from None
         finally:
-            self._unpaused.set()
             with suppress(SandboxError):
                 await self._channel.ask("resume")
 

@@ -22,15 +22,16 @@ _CANNOT_RUN = 126
 
 class Server:
     def __init__(self) -> None:
-        self._poll = select.poll()
+        self._poll = select.epoll()
         self._inbox = bytearray()
+        self._queue: dict[int, dict[str, object]] = {}  # commands that have yet to start, by request
         self._commands: dict[int, tuple[Command, int]] = {}  # by pid, with its pipe
         self._pipes: dict[int, Command | None] = {}  # None once only background processes hold it
         self._store = self._way_out = -1
         self._memory_bytes = self._processes = 0
         self._next_patrol = float("inf")
         self._tap: Tap | None = None
-        self._stopped_before_pause: set[int] = set()
+        self._stopped_before_pause: set[int] | None = None  # None unless paused
         self._is_empty = True
 
     def serve(self) -> None:
@@ -41,10 +42,13 @@ class Server:
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
         # Process 1 gets no signal from inside that it has no handler for.
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-        self._poll.register(_HOST, select.POLLIN)
-        self._poll.register(children, select.POLLIN)
+        self._poll.register(_HOST, select.EPOLLIN)
+        self._poll.register(children, select.EPOLLIN)
         while True:
-            ready = [fd for fd, _ in self._poll.poll(None if self._is_empty else _PATROL_SEC * 500)]
+            due = bool(self._queue) and self._stopped_before_pause is None
+            ready = [
+                fd for fd, _ in self._poll.poll(0 if due else None if self._is_empty else _PATROL_SEC / 2)
+            ]
             for fd in ready:
                 if fd in self._pipes:
                     self._read_output(fd)
@@ -53,6 +57,10 @@ class Server:
                 self._reap()
             if _HOST in ready:
                 self._read_requests()
+            # One at a time, so that a thousand in line hold up no answer and no other request.
+            if self._queue and self._stopped_before_pause is None:
+                request = next(iter(self._queue))
+                self._carry_out(request, "run", self._queue.pop(request))
             self._enforce_limits()
 
     def _read_requests(self) -> None:
@@ -66,10 +74,16 @@ class Server:
                 return
             request, operation, arguments = marshal.loads(self._inbox[REQUEST.size : end])
             del self._inbox[:end]
-            try:
-                getattr(self, operation)(request, **arguments)
-            except OSError as error:
-                _answer(request, reason=FAILED, data=str(error).encode(errors="replace"))
+            if operation == "run":
+                self._queue[request] = arguments
+            else:
+                self._carry_out(request, operation, arguments)
+
+    def _carry_out(self, request: int, operation: str, arguments: dict[str, object]) -> None:
+        try:
+            getattr(self, operation)(request, **arguments)
+        except OSError as error:
+            _answer(request, reason=FAILED, data=str(error).encode(errors="replace"))
 
     def tmpfs(self, request: int, megabytes: int, inodes: int) -> None:
         _answer(request, linux.new_tmpfs(megabytes, inodes))
@@ -122,7 +136,7 @@ class Server:
             return
         self._pipes[pipe] = started = Command(request, timeout, keep)
         self._commands[pid] = started, pipe
-        self._poll.register(pipe, select.POLLIN)
+        self._poll.register(pipe, select.EPOLLIN)
 
     def socket(self, request: int) -> None:
         handover.hand_over(self._way_out, handover.new_socket())
@@ -146,10 +160,12 @@ class Server:
         _answer(request)
 
     def resume(self, request: int) -> None:
-        census.resume(self._stopped_before_pause)
+        census.resume(self._stopped_before_pause or set())
+        self._stopped_before_pause = None
         _answer(request)
 
     def abandon(self, request: int, abandoned: int) -> None:
+        self._queue.pop(abandoned, None)
         for pid, (running, _) in self._commands.items():
             if running.request == abandoned:
                 watchdog.kill_sessions({pid})

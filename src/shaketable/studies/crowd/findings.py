@@ -63,7 +63,7 @@ def _headline(runs: list[TeamRun], scripted: bool) -> str:
         sum(c[kind] > 0 for c in together) for kind in ("discovery", "overwritten", "coordination")
     )
     return (
-        f"{start}. Of the {len(together):,} with an audited, shared workspace, agents came upon each other "
+        f"{start}. Agents shared an audited workspace in {len(together):,}. They came upon each other "
         f"in {met:,}, overwrote each other's work in {lost:,}, and made what look like coordination files "
         f"in {signs:,}."
     )

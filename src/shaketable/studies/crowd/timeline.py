@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _PLACES, _BINS = 10, 80
 _INKS = {  # in the order of drawing
-    "read or listed": "#b9c2cc",
+    "read, listed or tried": "#b9c2cc",
     "changed": "#0b5cad",
     "collided with a peer": "#f0a202",
     "overwrote a peer's work": "#c81d25",
@@ -39,7 +39,11 @@ def timeline(record: Record, run: TeamRun, name: str) -> Chart:
 def _draw(record: Record, run: TeamRun, name: str, figure: "Figure") -> None:
     episode, row = run.first_episode, run.row
     touches = read_audit(record.folder.audit(row.trial, row.attempt, 1))
-    touches = [touch for touch in touches if touch.op not in ("inspect", "signal")]
+    touches = [
+        touch
+        for touch in touches
+        if touch.op not in ("inspect", "signal") and (touch.refused or not touch.failed)
+    ]
     began, ended = episode.span
     seconds = max(ended - began, 0.001)
     figure.set_dpi(170)
