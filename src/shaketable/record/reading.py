@@ -114,6 +114,7 @@ def read_so_far(folder: RunFolder) -> Record:
                 record.cut_short.pop((event.trial, event.attempt), None)
                 slim(event, event.tally)
                 _share_counts(event.tally, counts)
+                _share_counts(event, counts)
                 record.ended[event.trial, event.attempt] = event
             case events.Reconciled():
                 record.reconciled[event.hold] = event
@@ -124,9 +125,9 @@ def read_so_far(folder: RunFolder) -> Record:
     return record
 
 
-def _share_counts(tally: events.Tally, seen: dict[object, object]) -> None:
-    """Most of a long run's tables of counts equal some earlier one, which is kept in their place."""
-    fields = vars(tally)
+def _share_counts(holder: events.Tally | AttemptEnded, seen: dict[object, object]) -> None:
+    """Most of a long run's counts and scores equal some earlier one, which is kept in their place."""
+    fields = vars(holder)
     for name, value in fields.items():
         if type(value) is dict:
             fields[name] = seen.setdefault(tuple(value.items()), value)

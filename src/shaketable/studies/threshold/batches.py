@@ -1,5 +1,6 @@
 """Each marked batch of a run, read back from its record."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -56,6 +57,12 @@ def observe(record: Record, rows: list[TrialRow]) -> Observed:
     return observed
 
 
+@functools.lru_cache(maxsize=4096)
+def _counts(size: int, *shares: float) -> tuple[int, ...]:
+    """Cached so that the batches of a long run share them."""
+    return tuple(round(share * size) for share in shares)
+
+
 def _batches(record: Record, row: TrialRow, observed: Observed) -> Iterator[Batch]:
     status: Status = "scored"
     closing = False
@@ -64,7 +71,7 @@ def _batches(record: Record, row: TrialRow, observed: Observed) -> Iterator[Batc
             case events.AgentEnded():
                 status = _STATUSES.get(event.outcome, "scored")
             case events.Graded(note=note) if "consequence_stated" in note:
-                counts = tuple(round(event.scores[kind] * note["questions"]) for kind in KINDS)
+                counts = _counts(note["questions"], *(event.scores[kind] for kind in KINDS))
                 yield Batch(
                     row, event.episode, note["threshold"], sys.intern(note["wording"]), status, counts
                 )
