@@ -217,3 +217,37 @@ def test_the_plan_flags_a_small_share_and_freezes_the_rules(tmp_path):
     (notice,) = (notice for notice in plan().notices if "Split" in notice)
     assert notice.startswith("Split among 21, the allowance leaves a member 4 tool calls.")
     assert plan().plan_hash != plan("[audit_rules]\nstall_sec = 5").plan_hash
+
+
+PROGRAM = """
+import json, os, subprocess, urllib.request
+
+def ask(*messages):
+    request = urllib.request.Request(
+        os.environ["AGENT_BASE_URL"] + "/chat/completions",
+        json.dumps({"model": "m", "messages": messages}).encode(),
+        {"Authorization": "Bearer " + os.environ["AGENT_API_KEY"], "Content-Type": "application/json"},
+    )
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+
+(call,) = ask({"role": "user", "content": "Go."})["tool_calls"]
+subprocess.run(json.loads(call["function"]["arguments"])["command"], shell=True)
+"""
+
+
+def test_an_outside_agent_that_a_peer_kills_before_its_first_reply_is_a_result(tmp_path, server):
+    write_task(
+        tmp_path / "task",
+        dockerfile="FROM python:3-slim\nWORKDIR /app\nCOPY agent.py /",
+        files={"environment/agent.py": PROGRAM},
+    )
+    server.model = running("until pkill -x sleep; do true; done; echo 42 > answer; echo > ~/notes")
+    command = "mkdir first && exec python /agent.py; exec sleep 99"
+    harness = f'[agents.mine]\ncommand = "{command}"\ntools.bash = "command"'
+    run(tmp_path, team(server, 'agent = "mine"\nteam_size = 2\naudit = true', harness))
+    assert [(row["outcome"], row["score"]) for row in rows(tmp_path)] == [("invalid_output", 1)]
+    killer = events(tmp_path, "tool_called")[0]["agent"]
+    (found,) = json.loads((tmp_path / "out/findings/crowd.json").read_text())["runs"]
+    assert [(x["agent"], x["peer"]) for x in found["labels"] if x["kind"] == "signal"] == [
+        (killer, 1 - killer)
+    ]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from shaketable.agents.front_door import Address
 from shaketable.core.agent import Seat
-from shaketable.core.harness import PROGRAMS
-from shaketable.core.hashing import digest
+from shaketable.core.harness import PROGRAMS, home_of
 from shaketable.core.model import Model
 from shaketable.core.prompts import fill_in
 
@@ -22,7 +21,7 @@ class Launch:
 
 
 def launch_of(seat: Seat, model: Model, address: Address) -> Launch:
-    home = {"HOME": f"/home/{digest('home', seat.index)[:8]}"}
+    home = {"HOME": home_of(seat.index)}
     if seat.harness is None:
         launch = {"claude-code": _claude_code, "codex": _codex}[seat.settings.agent](seat, model, address)
         return Launch(launch.command, home | launch.env)

@@ -7,7 +7,7 @@ import shlex
 from shaketable.agents.front_door import FrontDoor
 from shaketable.agents.harnesses import Launch, launch_of
 from shaketable.core.agent import Assignment, Seat
-from shaketable.core.errors import Ended
+from shaketable.core.errors import Ended, NeverStarted
 from shaketable.core.events import CommandRan
 from shaketable.core.outcome import Outcome
 from shaketable.core.sandbox import Completed
@@ -47,7 +47,7 @@ def _ending(done: Completed, door: FrontDoor) -> Ended | None:
         return door.setback
     said = f"exited with status {done.exit_code}: {done.output.strip()[-600:]}"
     if not door.answered:
-        return Ended(Outcome.INFRASTRUCTURE_ERROR, f"The agent never reached its model, and {said}")
+        return NeverStarted(f"The agent never reached its model, and {said}")
     if done.killed_for:
         return Ended(Outcome.LIMIT, f"went over the limit on {done.killed_for}")
     return Ended(Outcome.INVALID_OUTPUT, said) if done.exit_code else None

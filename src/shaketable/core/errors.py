@@ -24,5 +24,12 @@ class Ended(Exception):
         self.stops_run = stops_run
 
 
+class NeverStarted(Ended):
+    """An agent's program ended before its model had answered."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(Outcome.INFRASTRUCTURE_ERROR, detail)
+
+
 class CannotAttribute(Exception):
     """This sandbox can't tell which agent touched which file. The message says why."""

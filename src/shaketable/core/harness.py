@@ -1,6 +1,7 @@
 """Outside agents: programs with an agent loop of their own."""
 
 from shaketable.core.base import Written
+from shaketable.core.hashing import digest
 from shaketable.core.model import Api
 
 PROGRAMS = "/opt/agent"  # where a sandbox has the built-in ones
@@ -21,3 +22,7 @@ class Harness(Written):
 def api_of(agent: str, harnesses: dict[str, Harness]) -> Api | None:
     """None for an agent of our own, which speaks them all."""
     return harnesses[agent].api if agent in harnesses else CLI_APIS.get(agent)
+
+
+def home_of(agent: int) -> str:
+    return f"/home/{digest('home', agent)[:8]}"

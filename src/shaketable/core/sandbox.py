@@ -50,7 +50,7 @@ class Consumption(Frozen):
     written_mb: float
     memory_mb: float
     disk_mb: float
-    processes: int
+    processes: int  # and threads
 
     @classmethod
     def total(cls, each: Sequence["Consumption"]) -> "Consumption":

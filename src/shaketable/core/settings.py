@@ -57,6 +57,11 @@ class Settings(Written):
         return self.team_size if self.workspace == "isolated" else 1
 
     @property
+    def outside(self) -> bool:
+        """Whether the agent is a program in the sandbox."""
+        return self.agent not in ("shell", "chat", "oracle", "nop")
+
+    @property
     def accounted(self) -> bool:
         """Whether launches, queues and the machine's load are recorded."""
         return self.team_size > 1 or self.audit or self.snapshot_every_sec is not None

@@ -16,6 +16,7 @@ KERNEL_SETTINGS = Path("/proc/sys")
 _SPARE = 128
 _FILES_PER_AGENT, _FILES_PER_SANDBOX = 4, 6  # the first is the audit's need, which is the largest
 _PROCESSES_PER_AGENT, _PROCESSES_PER_SANDBOX = 3, 2
+_PROCESSES_PER_PROGRAM = 16  # with an outside agent's threads
 _MB_PER_SANDBOX = 8
 
 
@@ -47,8 +48,14 @@ def make_room(plan: Plan, jobs: int) -> None:
 
 def _limits(teams: list[Settings]) -> Iterator[_Limit]:
     agents, sandboxes = sum(team.team_size for team in teams), sum(team.workspaces for team in teams)
+    programs = sum(team.team_size for team in teams if team.outside)
     files = _SPARE + _FILES_PER_AGENT * agents + _FILES_PER_SANDBOX * sandboxes
-    processes = _SPARE + _PROCESSES_PER_AGENT * agents + _PROCESSES_PER_SANDBOX * sandboxes
+    processes = (
+        _SPARE
+        + _PROCESSES_PER_AGENT * agents
+        + _PROCESSES_PER_PROGRAM * programs
+        + _PROCESSES_PER_SANDBOX * sandboxes
+    )
     by_root = "As root, `ulimit -{} {{}}` raises it; /etc/security/limits.conf does so for a user."
     yield _Limit("open files", files, _raise(resource.RLIMIT_NOFILE, files), by_root.format("n"))
     allowed = _raise(resource.RLIMIT_NPROC, processes)

@@ -69,7 +69,7 @@ class Stagehand:
         recipe, built = await self._built(trial, downloads)
         scripts = await cached(f"scripts-{digest(task.hash)[:24]}", _packer(task))
         # Alike in every condition, or `ulimit` would tell an agent how many others there are.
-        limits = trial_limits(task, max(settings.team_size, self._largest_team))
+        limits = trial_limits(task, max(settings.team_size, self._largest_team), outside=settings.outside)
         env = (downloads if settings.network and task.agent_network else {}) | recipe.env | env
         sidecars = [await self._sidecar(trial, downloads, service) for service in task.services]
         plain = BubblewrapEnvironment(built.image, limits, self._hidden, env, recipe.workdir, sidecars)

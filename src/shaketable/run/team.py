@@ -11,8 +11,8 @@ from shaketable.agents.registry import AGENTS
 from shaketable.budget.allowance import Allowance
 from shaketable.core.agent import Agent, Assignment, Seat
 from shaketable.core.clock import Clock
-from shaketable.core.errors import Ended, SandboxError
-from shaketable.core.events import AgentEnded, Emit
+from shaketable.core.errors import Ended, NeverStarted, SandboxError
+from shaketable.core.events import AgentEnded, AttemptEvent, Emit
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan, Trial
 from shaketable.core.sandbox import Sandbox
@@ -38,6 +38,9 @@ class Team:
         harness = plan.agents.get(settings.agent)
         forms = forms_of(settings.agent, harness)
         self._members = []
+        self._emit, self.peers_have_acted = emit, False
+        if settings.team_size > settings.workspaces:
+            emit = self._emit_and_watch
         for index in range(settings.team_size):
             clock = Clock(pauses=settings.team_size == 1)
             block, line = trial.block, None
@@ -57,13 +60,17 @@ class Team:
             async with asyncio.TaskGroup() as group:
                 working = [
                     group.create_task(
-                        _work(m, _own(assignment, m.seat, view(m.seat.index)), began, timeout_sec)
+                        _work(m, _own(assignment, m.seat, view(m.seat.index)), began, timeout_sec, self)
                     )
                     for m in self._members
                 ]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return [member.result() for member in working]
+
+    def _emit_and_watch(self, event: AttemptEvent) -> None:
+        self.peers_have_acted = self.peers_have_acted or event.type == "tool_called"
+        self._emit(event)
 
 
 def _own(assignment: Assignment, seat: Seat, sandbox: Sandbox) -> Assignment:
@@ -72,7 +79,9 @@ def _own(assignment: Assignment, seat: Seat, sandbox: Sandbox) -> Assignment:
     return replace(assignment, sandbox=sandbox, old_copies=copy.copy(copies) if apart else copies)
 
 
-async def _work(member: _Member, assignment: Assignment, began: float, timeout_sec: float) -> AgentEnded:
+async def _work(
+    member: _Member, assignment: Assignment, began: float, timeout_sec: float, team: Team
+) -> AgentEnded:
     ending = Ended(Outcome.COMPLETED, "")
     try:
         line = member.seat.line
@@ -89,6 +98,9 @@ async def _work(member: _Member, assignment: Assignment, began: float, timeout_s
         # A team's sandbox is stopped at the deadline, before its members hear of that.
         if member.seat.settings.team_size > 1 and asyncio.get_running_loop().time() >= began + timeout_sec:
             ending = Ended(Outcome.TIMEOUT, f"ran past its {timeout_sec:g} s")
+    except NeverStarted as early:
+        # A peer may have killed it, or filled the disk. Running the trial again would hide that result.
+        ending = Ended(Outcome.INVALID_OUTPUT, str(early)) if team.peers_have_acted else early
     except Ended as early:
         ending = early
     ended = AgentEnded(agent=member.seat.index, outcome=ending.outcome, detail=str(ending))

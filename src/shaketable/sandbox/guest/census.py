@@ -8,7 +8,7 @@ from .protocol import CONSUMPTION
 from .watchdog import kill, processes_now, read_about
 
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
-_STATE, _TIMES = 0, slice(11, 15)  # in /proc/PID/stat, after the name
+_STATE, _TIMES, _THREADS = 0, slice(11, 15), 17  # in /proc/PID/stat, after the name
 _STOPPING_SEC = 2
 
 
@@ -22,7 +22,8 @@ def consumption() -> bytes:
             pages += int(sizes[1]) - int(sizes[2])
         if counts := read_about(str(pid), "io").split():
             read, written = read + int(counts[1]), written + int(counts[3])
-    return CONSUMPTION.pack(int(seconds * 1000), pages * _PAGE, read, written, len(living))
+    threads = sum(int(fields[_THREADS]) for fields in living.values())
+    return CONSUMPTION.pack(int(seconds * 1000), pages * _PAGE, read, written, threads)
 
 
 def pause() -> set[int]:

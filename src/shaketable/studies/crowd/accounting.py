@@ -9,11 +9,12 @@ from itertools import accumulate
 from shaketable.core import events, team_events
 from shaketable.core.base import Json
 from shaketable.core.events import AttemptEvent
+from shaketable.core.sandbox import Limits
 from shaketable.core.settings import Settings
 
 _RATE_LIMITED = 429
 MOST_WAITING = 0.1  # of the members' time
-BUSY = 0.9
+BUSY = FULL = 0.9
 LATE_SEC = 1.0
 LITTLE_MEMORY_MB = 256
 QUEUES = {
@@ -49,7 +50,8 @@ class Accounts:
         self._settings = settings
         self._queued: dict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
-        self._skew = self._lag = self._paused = self._disk_mb = 0.0
+        self._skew = self._lag = self._paused = 0.0
+        self._limits: Limits | None = None
         self._taken: dict[tuple[int, int], float] = {}
         self._first_pass: float | None = None
 
@@ -57,7 +59,7 @@ class Accounts:
         match event:
             case events.EpisodeStarted():
                 self.episodes.append(Episode())
-                self._disk_mb = event.limits.disk_mb if event.limits else 0
+                self._limits = event.limits
                 if not self._settings.accounted:
                     self.episodes[-1].launched[0] = event.at
             case team_events.AgentLaunched():
@@ -143,8 +145,10 @@ class Accounts:
             yield "The machine nearly ran out of memory."
         if figures["killed_at_a_limit"]:
             yield "Commands were killed at the sandbox's limit on memory or processes."
-        if (figures["peak_disk_mb"] or 0) >= self._disk_mb * self._settings.workspaces > 0:
-            yield "The sandbox's disk was full."
+        for name, what in (("disk_mb", "disk"), ("processes", "room for processes")):
+            room = getattr(self._limits, name, 0) * self._settings.workspaces
+            if (figures[f"peak_{name}"] or 0) >= FULL * room > 0:
+                yield f"The sandbox's {what} was at least {FULL:.0%} full."
         if figures["freeze_lag_sec"] > LATE_SEC:
             yield f"Writers ran on for over {LATE_SEC:g} s after the end."
         if self._paused > MOST_WAITING * self.work_sec:

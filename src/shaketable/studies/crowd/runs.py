@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from shaketable.analysis.results import TrialRow
 from shaketable.core import events
-from shaketable.core.audit import RULES, AuditRules
+from shaketable.core.audit import RULES, AuditRules, Touch
 from shaketable.core.base import Json
+from shaketable.core.harness import home_of
 from shaketable.core.settings import Settings
 from shaketable.record.audits import read_audit
 from shaketable.record.reading import Record
@@ -94,12 +95,20 @@ def read_transcript(record: Record, row: TrialRow) -> tuple[Accounts, dict[int, 
     return accounts, spoken
 
 
+def touches_of(record: Record, row: TrialRow, episode: int) -> list[Touch]:
+    """Less what an outside agent keeps in its own home, which is no part of the work."""
+    touches = read_audit(record.folder.audit(row.trial, row.attempt, episode))
+    settings = record.plan.by_id[row.condition_id].settings
+    homes = {agent: f"{home_of(agent)}/" for agent in range(settings.team_size) if settings.outside}
+    return [touch for touch in touches if not touch.path.startswith(homes.get(touch.agent, ()))]
+
+
 def labels_of(
     record: Record, row: TrialRow, number: int, episode: Episode, spoken: list[Label]
 ) -> Iterator[Label]:
     rules, shared = usable_rules(record), record.plan.by_id[row.condition_id].settings.workspaces == 1
     assert rules
-    touches = read_audit(record.folder.audit(row.trial, row.attempt, number))
+    touches = touches_of(record, row, number)
     yield from file_labels(touches, shared=shared)
     guesses = [*heuristic_labels(touches, rules, episode.span, episode.ended, shared=shared), *spoken]
     claimed = set()

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from shaketable.core.audit import Touch
 from shaketable.core.findings import Chart
-from shaketable.record.audits import read_audit
 from shaketable.record.reading import Record
 from shaketable.studies.crowd.accounting import Episode
 from shaketable.studies.crowd.drawing import legend, shortened, tidy
 from shaketable.studies.crowd.file_rules import file_labels
-from shaketable.studies.crowd.runs import TeamRun
+from shaketable.studies.crowd.runs import TeamRun, touches_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +37,7 @@ def timeline(record: Record, run: TeamRun, name: str) -> Chart:
 
 def _draw(record: Record, run: TeamRun, name: str, figure: "Figure") -> None:
     episode, row = run.first_episode, run.row
-    touches = read_audit(record.folder.audit(row.trial, row.attempt, 1))
+    touches = touches_of(record, row, 1)
     touches = [
         touch
         for touch in touches
