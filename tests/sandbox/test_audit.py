@@ -50,7 +50,7 @@ async def test_each_kind_of_touch_has_its_agent_and_its_hashes(team):
     async with team(3) as watched:
         a, b, c = watched.agents
         await sh(a, "echo one > f")
-        await sh(b, "cat f; echo two >> /app/docs/../f")
+        await sh(b, "cat f; echo two >> /dev/../app/docs/../f")
         await sh(c, "ln -s f alias; echo three > alias; mv f docs/g")
         await sh(a, "cd docs; ls; rm g")
         one, both, three = sha("one\n"), sha("one\ntwo\n"), sha("three\n")
@@ -196,3 +196,12 @@ async def test_consumption_counts_what_ended_processes_used(box):
     assert after.written_mb - before.written_mb >= 8
     assert 8 <= after.disk_mb - before.disk_mb < 9
     assert (before.processes, after.processes) == (0, 1)
+
+
+async def test_a_member_that_keeps_stopping_every_process_cannot_stop_the_sandbox(team):
+    async with team(2) as watched:
+        stopper, other = watched.agents
+        stopping = asyncio.create_task(stopper.run("while :; do kill -STOP -1; done", timeout_sec=1))
+        endings = await asyncio.gather(stopping, *(other.run("true", timeout_sec=0.2) for _ in range(3)))
+        assert endings[0].killed_for == "timeout"
+        assert await sh(other, "echo alive") == "alive"

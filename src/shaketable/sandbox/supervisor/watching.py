@@ -101,12 +101,12 @@ class Watcher:
         looks = op in ("read", "list")
         if looks and self._is_dull(path):
             return []
-        if path.startswith(_NO_FILES) and not path.startswith(_SHARED_MEMORY):
+        if _is_no_file(os.path.normpath(path)):
             return self._inspect(command, thread, path) if looks else []
         if not path.startswith(b"/"):
             return []
         place = Place(command.root(thread), path, follow=op in _FOLLOWING)
-        if place.path.startswith(_NO_FILES) and not place.path.startswith(_SHARED_MEMORY):
+        if _is_no_file(place.path):
             return []
         if looks:
             return self._read(command, op, place)
@@ -198,6 +198,10 @@ def _path(thread: int, arguments: tuple[int, ...], folder: int | None, name: int
     base = _AT_FDCWD if folder is None else _signed(arguments[folder])
     link = b"/proc/%d/cwd" % thread if base == _AT_FDCWD else b"/proc/%d/fd/%d" % (thread, base)
     return os.path.join(os.readlink(link), path)
+
+
+def _is_no_file(path: bytes) -> bool:
+    return path.startswith(_NO_FILES) and not path.startswith(_SHARED_MEMORY)
 
 
 def _signed(argument: int) -> int:

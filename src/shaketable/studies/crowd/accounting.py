@@ -52,6 +52,7 @@ class Accounts:
         self._counts: Counter[str] = Counter()
         self._skew = self._lag = self._paused = 0.0
         self._limits: Limits | None = None
+        self._spent: set[int] = set()
         self._taken: dict[tuple[int, int], float] = {}
         self._first_pass: float | None = None
 
@@ -74,7 +75,7 @@ class Accounts:
             case events.CommandRan():
                 self._counts["killed"] += event.killed_for in ("memory", "processes")
             case team_events.ShareSpent():
-                self._counts["shares_spent"] += len(self.episodes) == 1
+                self._spent.add(event.agent)
             case team_events.Sampled():
                 self.episodes[-1].samples.append(event)
             case team_events.AuditClosed():
@@ -109,7 +110,7 @@ class Accounts:
             "agent_sec": sum(at - e.launched[agent] for e in self.episodes for agent, at in e.ended.items()),
             "queued_sec": {queue: self._queued[queue] for queue in QUEUES},
             "rate_limits": self._counts["rate_limits"],
-            "shares_spent": self._counts["shares_spent"],
+            "shares_spent": len(self._spent),
             "killed_at_a_limit": self._counts["killed"],
             "freeze_lag_sec": self._lag,
             "paused_sec": self._paused,
