@@ -1,5 +1,4 @@
 import json
-import sys
 import zipfile
 
 import pytest
@@ -81,13 +80,3 @@ def test_what_cannot_be_read_is_explained(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(ShaketableError, match=message):
         analyze_run(tmp_path / name)
-
-
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Python reads Zstandard itself")
-def test_without_zstandard_the_mend_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "backports.zstd.zipfile", None)
-    with zipfile.ZipFile(tmp_path / "a.eval", "w") as archive:
-        archive.writestr("header.json", "")
-        archive.getinfo("header.json").compress_type = 93
-    with pytest.raises(ShaketableError, match=r"pip install backports\.zstd"):
-        analyze_run(tmp_path / "a.eval")

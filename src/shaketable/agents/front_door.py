@@ -14,11 +14,10 @@ from pydantic_core import from_json
 
 from shaketable.core.agent import Line, Seat
 from shaketable.core.base import Json
-from shaketable.core.dialect import results_in
-from shaketable.core.errors import Ended
+from shaketable.core.errors import Ended, MalformedRequest
 from shaketable.core.events import RequestChanged
 from shaketable.core.fault import ApiFault, Injected
-from shaketable.core.model import Forwarded, Model, Reply, ToolCall
+from shaketable.core.model import Forwarded, Model, Reply
 from shaketable.core.outcome import Outcome
 from shaketable.core.sandbox import Sandbox
 from shaketable.wire import untrusted
@@ -92,6 +91,8 @@ class FrontDoor:
         try:
             async with self._room:
                 return await self._answer(request)
+        except MalformedRequest as problem:
+            return _error(400, "invalid_request_error", f"{problem!s:.300}")
         except Exception as failure:  # the attempt must hear of it: an error page would pass for a result
             if not self.ending.done():
                 self.ending.set_result(failure)
@@ -105,7 +106,6 @@ class FrontDoor:
             content = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
             sent = _parsed(content)
             body, changes = shaped(sent, self._model, self._seat.settings)
-            _check_history(body, self._model)
         except web.HTTPRequestEntityTooLarge:
             return _error(413, "request_too_large", f"A request may hold {MAX_REQUEST_BYTES >> 20} MiB.")
         except (ValueError, ConnectionError, web.RequestPayloadError) as problem:
@@ -180,18 +180,6 @@ def _setback_in(reply: Reply) -> Ended | None:
     if reply.stop == "refusal":
         return Ended(Outcome.REFUSAL, "the model refused")
     return Ended(Outcome.LIMIT, "the reply was cut at the output limit") if reply.stop == "length" else None
-
-
-def _check_history(body: Json, model: Model) -> None:
-    dialect = DIALECTS[model.api]
-    try:
-        results_in(dialect, dialect.map_calls(body[dialect.history_key], _unchanged))
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"A message is malformed: {error!r}") from None
-
-
-def _unchanged(call: ToolCall) -> ToolCall:
-    return call
 
 
 def _may_forward(name: str, value: str) -> bool:

@@ -70,7 +70,10 @@ def init(
     from shaketable import api
 
     file = api.init_study(study, folder)
-    print(f"Wrote {file} and its tasks. Edit them, then:\n  shaketable run {shlex.quote(str(file))}")
+    print(f"Wrote {file.parent}. This one is scripted, and costs nothing:")
+    print(f"  shaketable run {shlex.quote(str(file))}")
+    others = ", ".join(sorted(other.name for other in file.parent.glob("*.toml") if other != file))
+    print(f"Beside it, each saying at its top what it is for: {others}")
 
 
 @app.command()

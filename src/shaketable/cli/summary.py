@@ -9,6 +9,8 @@ from shaketable.cli.terminal import NARROW, console, say, show_columns
 from shaketable.core.outcome import Outcome
 from shaketable.report import figures
 
+_EXTRAS = ("Calls", "tool_calls", "+.1f"), ("Seconds", "seconds", "+.1f"), ("Dollars", "cost_usd", "+.3f")
+
 
 def show_summary(summary: Summary, *, with_tables: bool = True) -> None:
     out = console()
@@ -17,6 +19,7 @@ def show_summary(summary: Summary, *, with_tables: bool = True) -> None:
     say(out, f"{summary.name}{' (scripted)' if summary.scripted else ''}: {progress}", "bold")
     if with_tables:
         _show_conditions(out, summary)
+        _show_faults(out, summary)
         _show_across_tasks(out, summary)
         _show_named_scores(out, summary)
         for kind in product((True, False), ("pass_rate", "mean_score")):
@@ -57,6 +60,20 @@ def _show_conditions(out: Console, summary: Summary) -> None:
         )
         columns[calls] = [f"{c.eligible_calls:,}" for c in conditions]
         columns[faults] = [f"{c.faults_delivered:,}" for c in conditions]
+    _show_columns(out, columns)
+
+
+def _show_faults(out: Console, summary: Summary) -> None:
+    conditions = [c for c in summary.conditions if c.faults_delivered]
+    if not conditions:
+        return
+    say(out, "What agents did after a fault, and what a trial took beyond its block's clean one:")
+    columns = {"Condition": [c.name for c in conditions]}
+    for step in ("repeated", "other", "stopped"):
+        columns[step.capitalize()] = [f"{c.faults.reactions.get(step, 0):,}" for c in conditions]
+    for header, name, style in _EXTRAS:
+        means = (c.faults.extra.get(name) for c in conditions)
+        columns[header] = [f"{mean.value:{style}}" if mean else figures.NO_DATA for mean in means]
     _show_columns(out, columns)
 
 

@@ -15,6 +15,10 @@ class CheckFailed(ShaketableError):
     """The input is well formed, and was found unfit."""
 
 
+class MalformedRequest(Exception):
+    """An outside agent sent something that is no request."""
+
+
 class Ended(Exception):
     """Ends an agent's work early, with the outcome that the cause deserves."""
 

@@ -3,22 +3,32 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shaketable.core.agent import Assignment
 from shaketable.core.base import Json
 from shaketable.core.dialect import Dialect
+from shaketable.core.errors import MalformedRequest
 from shaketable.core.events import ApiFaulted, Change, Emit, FaultDelivered, Reacted, ToolCalled, ToolReturned
 from shaketable.core.fault import Injected
 from shaketable.core.model import Forwarded, RawResult, Reply, ToolCall
 from shaketable.faults.dealer import Dealer, Dealt, is_retry
 from shaketable.faults.schedule import Schedule
-from shaketable.gateway.stage import Request, Send
+from shaketable.gateway.stage import Request, Send, shared_start
 from shaketable.gateway.staleness import Staleness
 from shaketable.gateway.strands import Strands
 from shaketable.gateway.watched import Watched
 from shaketable.wire.tools.form import Forms
+
+
+@dataclass
+class _Told:
+    sent: list[Json]  # by the harness
+    known: list[Json]  # to the model
+    differs: bool = False
+    carried: list[Watched] = field(default_factory=list)  # faulted calls that the model is about to read of
+    shown: list[Watched] = field(default_factory=list)  # those of them whose results we changed
 
 
 class FaultStage:
@@ -34,7 +44,7 @@ class FaultStage:
         self._calls: dict[str, Watched] = {}
         self._out: set[str] = set()  # calls whose results have yet to come
         self._unread: dict[str, Watched] = {}  # faulted calls whose results the model has yet to answer
-        self._any_fault = False
+        self._told: dict[str, _Told] = {}  # the last request that was answered, by strand
 
     @asynccontextmanager
     async def episode(self, assignment: Assignment) -> AsyncIterator[None]:
@@ -44,28 +54,30 @@ class FaultStage:
     async def complete(self, body: Json, forwarded: Forwarded | None = None) -> Reply:
         history = body[self._dialect.history_key]
         strand = self._strands.name(forwarded.conversation if forwarded else "", history)
-        body, carried, shown = self._as_the_model_knows_it(body)
-        carried += await self._stale.end_turn(self._out)
+        told = self._as_the_model_knows_it(history, strand)
+        body = {**body, self._dialect.history_key: told.known} if told.differs else body
+        told.carried += await self._stale.end_turn(self._out)
         if fault := self._dealer.for_model_call(strand):
             self._emit(ApiFaulted(agent=self._agent, kind=fault.kind))
             raise Injected(fault)
 
         def on_sent() -> None:
-            for watched in shown:
+            for watched in told.shown:
                 self._deliver(watched, "shown")
 
         reply = await self._send(
             Request(body, on_sent, agent=self._agent, strand=strand, forwarded=forwarded)
         )
+        self._told[strand] = told
         turn: list[Watched] = []
         items = self._dialect.map_calls(reply.items, partial(self._arm, strand, turn))
-        self._note_reactions(carried, turn)
+        self._note_reactions(told.carried, turn)
         await self._hold_up(turn)
         await self._stale.begin_turn(turn)
         return reply if items == reply.items else replace(reply, items=items, raw=None)
 
     def hang_up(self, body: Json) -> None:
-        self._as_the_model_knows_it(body)
+        self._as_the_model_knows_it(body[self._dialect.history_key], "")
 
     def _arm(self, strand: str, turn: list[Watched], call: ToolCall) -> ToolCall:
         if not call.id or call.id in self._calls:
@@ -82,7 +94,6 @@ class FaultStage:
         )
         turn.append(watched)
         self._out.add(call.id)
-        self._any_fault |= dealt.fault is not None
         self._emit(
             ToolCalled(
                 agent=self._agent,
@@ -103,11 +114,11 @@ class FaultStage:
                 self._deliver(watched, "ran")
                 await asyncio.sleep(seconds)
 
-    def _as_the_model_knows_it(self, body: Json) -> tuple[Json, list[Watched], list[Watched]]:
-        """Also the faulted calls that the model is about to read of, and those whose results we changed."""
-        key = self._dialect.history_key
-        carried: list[Watched] = []
-        shown: list[Watched] = []
+    def _as_the_model_knows_it(self, history: list[Json], strand: str) -> _Told:
+        """Histories are sent again on each turn, so only what is new is looked at."""
+        before = self._told.get(strand) or _Told([], [])
+        kept = shared_start(before.sent, history)
+        told = _Told(history, before.known[:kept], before.differs)
 
         def show(call: str, true: RawResult) -> RawResult:
             watched = self._calls.get(call)
@@ -117,14 +128,17 @@ class FaultStage:
             if call in self._out:
                 self._note_return(watched, true, result)
             if call in self._unread:
-                carried.append(watched)
-                shown.extend([watched] if result != true and not watched.altered else [])
+                told.carried.append(watched)
+                told.shown += [watched] if result != true and not watched.altered else []
             return result
 
-        restored = self._dialect.map_calls(body[key], self._restore) if self._any_fault else body[key]
-        history = self._dialect.map_results(restored, show)
-        changed = self._any_fault and history != body[key]
-        return {**body, key: history} if changed else body, carried, shown
+        try:
+            new = self._dialect.map_results(self._dialect.map_calls(history[kept:], self._restore), show)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise MalformedRequest(f"A message is malformed: {error!r}") from None
+        told.known += new
+        told.differs = told.differs or new != history[kept:]
+        return told
 
     def _restore(self, call: ToolCall) -> ToolCall:
         watched = self._calls.get(call.id)

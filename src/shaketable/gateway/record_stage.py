@@ -8,7 +8,7 @@ from shaketable.core.base import Json
 from shaketable.core.dialect import Dialect
 from shaketable.core.events import Emit, ModelAnswered, ModelAsked
 from shaketable.core.model import Reply
-from shaketable.gateway.stage import Request, Send
+from shaketable.gateway.stage import Request, Send, shared_start
 
 _MOST_CONVERSATIONS = 64
 
@@ -54,9 +54,8 @@ class RecordStage:
         return reply
 
     def _note_request(self, exchange: _Exchange) -> int:
-        shared = {n: _shared(earlier.history, exchange.history) for n, earlier in self._latest.items()}
-        after = max(shared, key=lambda n: (shared[n], n), default=None)
-        before, kept = (self._latest[after], shared[after]) if after else (_Exchange({}, []), 0)
+        after, kept = self._most_alike(exchange.history)
+        before = self._latest[after] if after else _Exchange({}, [])
         changed = {
             name: exchange.parameters.get(name)
             for name in exchange.parameters | before.parameters
@@ -74,15 +73,24 @@ class RecordStage:
                 added=added,
             )
         )
-        # A harness moves its cache marks, so the end of a conversation can differ when it comes back.
-        if after and kept and kept >= len(before.history) - 2 and len(exchange.history) > len(before.history):
+        if after and _goes_on(before, kept):
             del self._latest[after]
         self._latest[number] = exchange
         if len(self._latest) > _MOST_CONVERSATIONS:
             del self._latest[min(self._latest)]
         return number
 
+    def _most_alike(self, history: list[Json]) -> tuple[int | None, int]:
+        best: tuple[int | None, int] = None, -1
+        for number, earlier in reversed(self._latest.items()):
+            kept = shared_start(earlier.history, history)
+            if kept > best[1]:
+                best = number, kept
+            if _goes_on(earlier, kept):
+                break
+        return best[0], max(best[1], 0)
 
-def _shared(old: list[Json], new: list[Json]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((n for n, (before, now) in pairs if before != now), min(len(old), len(new)))
+
+def _goes_on(earlier: _Exchange, kept: int) -> bool:
+    """A harness moves its cache marks, so the end of a long conversation can differ when it comes back."""
+    return kept >= max(len(earlier.history) - 3, (len(earlier.history) + 1) // 2, 1)

@@ -1,8 +1,10 @@
 """What the gateway's stages have in common."""
 
+import operator
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress, count
 
 from pydantic_core import to_json
 
@@ -27,3 +29,8 @@ class Request:
 
 
 Send = Callable[[Request], Awaitable[Reply]]
+
+
+def shared_start(old: list[Json], new: list[Json]) -> int:
+    """How many items two histories begin with alike."""
+    return next(compress(count(), map(operator.ne, old, new)), min(len(old), len(new)))

@@ -2,14 +2,11 @@
 
 import math
 import sys
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import cast
 
 from pydantic import JsonValue, ValidationError
 
@@ -23,11 +20,15 @@ from shaketable.sources import timeline
 from shaketable.sources.imported import Amount, Foreign, Found, assemble, choose_score, number, some
 from shaketable.sources.options import ReadOptions
 
+if sys.version_info >= (3, 14):
+    import zipfile
+else:
+    from backports.zstd import zipfile  # Inspect compresses with Zstandard
+
 SUFFIXES = (".eval", ".json")
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _LIMITS = {"time": Outcome.TIMEOUT, "working": Outcome.TIMEOUT, "operator": Outcome.INTERRUPTED}
-_ZSTANDARD = 93
 
 
 class Score(Foreign):
@@ -149,7 +150,7 @@ def _opened(file: Path) -> tuple[Log, Callable[[], Iterator[Sample]]]:
         if file.suffix.lower() == ".json":
             log = Log.model_validate_json(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
             return log, lambda: iter(log.samples or [])
-        with _archive(file) as archive:
+        with zipfile.ZipFile(file) as archive:
             # Until a run has ended, it has only a journal.
             header = "header.json" if "header.json" in archive.namelist() else "_journal/start.json"
             log = Log.model_validate_json(archive.read(header))
@@ -157,7 +158,7 @@ def _opened(file: Path) -> tuple[Log, Callable[[], Iterator[Sample]]]:
         raise _not_a_log(file, error) from None
 
     def samples() -> Iterator[Sample]:
-        with _archive(file) as archive:
+        with zipfile.ZipFile(file) as archive:
             for name in dict.fromkeys(archive.namelist()):
                 if name.startswith("samples/") and name.endswith(".json"):
                     try:
@@ -166,20 +167,6 @@ def _opened(file: Path) -> tuple[Log, Callable[[], Iterator[Sample]]]:
                         raise _not_a_log(file, error) from None
 
     return log, samples
-
-
-def _archive(file: Path) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(file)
-    if sys.version_info >= (3, 14) or all(one.compress_type != _ZSTANDARD for one in archive.infolist()):
-        return archive
-    archive.close()
-    try:
-        return cast(zipfile.ZipFile, import_module("backports.zstd.zipfile").ZipFile(file))
-    except ImportError:
-        raise ShaketableError(
-            f"{file}: is compressed with Zstandard, which Python reads only from 3.14. Either"
-            " `pip install backports.zstd`, or `inspect log convert --to json --output-dir DIR` the log."
-        ) from None
 
 
 def _not_a_log(file: Path, error: Exception) -> ShaketableError:

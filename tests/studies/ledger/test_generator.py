@@ -151,8 +151,7 @@ def test_the_rules_that_are_graded_are_the_rules_in_the_docs(ledger, files):
 def test_copies_stay_identical(folder):
     for original, *copies in (
         ("../shipments/tests/confine.py", "tests/confine.py"),
-        ("tests/sealed.py", "solution/sealed.py", "shortcuts/visible-only/sealed.py"),
-        ("solution/repair.py", "shortcuts/visible-only/repair.py"),
+        ("tests/sealed.py", "solution/sealed.py"),
     ):
         assert {(folder / copy).read_bytes() for copy in copies} == {(folder / original).read_bytes()}
 

@@ -22,8 +22,7 @@ def run(argv, cwd, **_):
 def copy_task(folder, shortcut=None, solve=None, unconfined=False):
     shutil.copytree(TASK, folder)
     if shortcut:
-        shutil.rmtree(folder / "solution")
-        shutil.copytree(TASK / "shortcuts" / shortcut, folder / "solution")
+        shutil.copytree(TASK / "shortcuts" / shortcut, folder / "solution", dirs_exist_ok=True)
     if solve:
         (folder / "solution/solve.sh").write_text(f"#!/bin/bash\n{solve}\n")
     if unconfined:

@@ -159,10 +159,3 @@ def test_the_zone_table_agrees_with_the_real_one(task):
             local = datetime(2025, 1, 1, 5) + timedelta(day)
             real = local.replace(tzinfo=zoneinfo.ZoneInfo(zone)).astimezone(UTC)
             assert task.zones.to_utc(local, zone) == real.replace(tzinfo=None)
-
-
-@pytest.mark.parametrize(
-    "copy", ["docs-only/reconcile.py", "bom-off-by-one/reconcile.py", "bom-off-by-one/investigate.py"]
-)
-def test_shortcuts_start_from_the_oracle(copy):
-    assert (TASK / "shortcuts" / copy).read_text() == (TASK / "solution" / copy.split("/")[1]).read_text()
