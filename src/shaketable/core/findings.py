@@ -38,6 +38,7 @@ class Section:
     title: str
     parts: Sequence[str | Table | Chart]  # a string is a paragraph of plain text
     in_terminal: bool = False
+    public: bool = False  # it quotes no prompt, reply or path, so a public site may show it
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def percent(share: float | None) -> str:
 def rate(estimate: Estimate | None) -> str:
     if estimate is None:
         return NO_DATA
+    if estimate.low is None or estimate.high is None:
+        return percent(estimate.value)
     low, high = percent(estimate.low)[:-1], percent(estimate.high)[:-1]
     return f"{percent(estimate.value)} ({low}{'-' if high.isdigit() else ' to '}{high})"
 
@@ -40,10 +42,16 @@ def number(estimate: Estimate | None, style: str = ".3g", scale: int = 1) -> str
     return f"{value} ({estimate.low * scale:{style}} to {estimate.high * scale:{style}})"
 
 
-def difference(contrast: ContrastSummary) -> str:
-    if contrast.metric == "pass_rate":
-        return number(contrast.difference, "+.0f", 100)
-    return number(contrast.difference, "+.3g")
+def score(estimate: Estimate | None) -> str:
+    """To two places, unless those would hide its size or pass it off as a whole number."""
+    value = estimate.value if estimate else 0
+    hidden = value != round(value) and round(value, 2) == round(value)
+    return number(estimate, ".4g" if hidden or abs(value) >= 100 else ".2f")
+
+
+def difference(contrast: ContrastSummary, *, across_tasks: bool = False) -> str:
+    estimate = contrast.difference_across_tasks if across_tasks else contrast.difference
+    return number(estimate, "+.0f", 100) if contrast.metric == "pass_rate" else number(estimate, "+.3g")
 
 
 def bounds(extremes: Bounds | None, *, signed: bool = False) -> str:
@@ -79,3 +87,22 @@ def shown_k(summary: Summary) -> int:
 
 def has_partial_scores(summary: Summary) -> bool:
     return any(condition.mean_score != condition.pass_rate for condition in summary.conditions)
+
+
+def typeset(text: str) -> str:
+    """A cell of numbers, with a minus sign and a dash in place of hyphens."""
+    text = re.sub(r"(?<=[\d%])-(?=\d)|^-$", "\N{EN DASH}", text)
+    return signed(text)
+
+
+def signed(text: str) -> str:
+    text = re.sub(r"(?<![^\s(])[+-](0(?:\.0+)?)(?![\w.])", r"\1", text)
+    return re.sub(r"(?<![^\s(])-(?=\d)", "\N{MINUS SIGN}", text)
+
+
+def mean_count(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}".removesuffix(".0")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 100 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"

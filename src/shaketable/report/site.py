@@ -1,82 +1,89 @@
-"""Write the pages: one for the run, one for each condition, and one for each attempt."""
+"""Write a site: a first page, a list of trials, and a page for each condition and each attempt."""
 
-import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-import jinja2
-from markupsafe import Markup
-
-from shaketable.analysis.dataset import Dataset
-from shaketable.analysis.results import Summary, TrialRow
-from shaketable.core.errors import ShaketableError
-from shaketable.core.findings import Findings, TrialLink
+from shaketable.analysis.effort import efforts
+from shaketable.core.findings import Chart
 from shaketable.core.hashing import digest
-from shaketable.report import figures
-from shaketable.report.chart import MOST_CONDITIONS, pass_rate_chart
-from shaketable.report.findings import TEMPLATE_TESTS, write_charts
-from shaketable.report.transcript import arrange
-from shaketable.support.derived import write_derived
+from shaketable.report.contents import Report
+from shaketable.report.drawing import KINDS, render
+from shaketable.report.evaluation import evaluate
+from shaketable.report.folder import SiteFolder
+from shaketable.report.forest import forests, label_of
+from shaketable.report.headline import headline
+from shaketable.report.pages import HERE, condition_page, fingerprint, templates
+from shaketable.report.trials import Links, trial_list, verdict, write_trials
 
-_TEMPLATES = Path(__file__).parent / "templates"
-_OUR_MARK = b'name="generator" content="Shaketable"'
 
+def write_site(report: Report, out: Path, *, reuse: bool = False) -> Path:
+    """With `reuse`, pages and figures whose inputs are as they were are left alone."""
+    folder = SiteFolder(out, public=report.public, reuse=reuse)
+    dataset, summary = report.dataset, report.summary
+    names = {condition.condition_id: label_of(condition, summary) for condition in summary.conditions}
+    results = "results.html" if report.contract else "index.html"
+    alone = any(found.stands_alone for found in report.findings)
+    shared = {
+        "report": report,
+        "summary": summary,
+        "scripted": report.scripted,
+        "names": names,
+        "results": results,
+        "alone": alone,
+        "link": Links(dataset),
+        "verdict": verdict,
+        "efforts": efforts(dataset),
+    }
 
-def write_site(dataset: Dataset, summary: Summary, out: Path, findings: Sequence[Findings] = ()) -> Path:
-    index = out / "index.html"
-    if index.exists() and _OUR_MARK not in index.read_bytes():
-        raise ShaketableError(f"{index}: is not a report of ours. Choose another --out.")
-    pages = _templates()
-    pages.globals.update(
-        summary=summary,
-        dataset=dataset,
-        record=dataset.record,
-        by_id={c.condition_id: c for c in summary.conditions},
+    def page(file: str, template: str, **values: object) -> str:
+        return templates().get_template(template).render(shared, root="../" * file.count("/"), **values)
+
+    drawn = [] if alone else list(forests(summary))
+    charts = {one.name: one.chart() for one in drawn} | dict(_study_charts(report))
+    stamp = digest(fingerprint(), summary.model_dump_json(), [found.data for found in report.findings])[:32]
+    current = folder.keep(results, stamp)
+    first = page(
+        results,
+        "index.html",
+        headline=headline(summary),
+        forests=drawn,
+        chart_names={chart: name for name, chart in charts.items()},
     )
+    pages = {results: first}
+    if report.contract:
+        evaluation = evaluate(report)
+        charts |= {rollout.name: rollout.chart for rollout in evaluation.rollouts}
+        pages["index.html"] = page("index.html", "evaluation.html", evaluation=evaluation)
+    # The first page marks the folder as ours, and gets its stamp only once the figures are whole.
+    if not current:
+        folder.write("index.html", pages["index.html"])
+    for name, chart in charts.items():
+        if not (current and all(folder.keep(f"figures/{name}.{kind}") for kind in KINDS)):
+            for kind, image in render(chart, report.scripted).items():
+                folder.write(f"figures/{name}.{kind}", image)
+    for file, text in pages.items():
+        folder.write(file, text, stamp)
 
-    def attempt_page(row: TrialRow | TrialLink) -> str:
-        # Two sources may each have a trial of one name.
-        source = dataset.by_id[row.condition_id].source if isinstance(row, TrialRow) else 0
-        return f"trials/{f'{source + 1}-' if source else ''}{digest(row.trial)[:16]}-{row.attempt}.html"
-
-    pages.globals.update(attempt_page=attempt_page)
-
-    def write(file: str, template: str, **values: object) -> None:
-        write_derived(
-            out / file, pages.get_template(template).generate(root="../" * file.count("/"), **values)
-        )
-
-    write_derived(out / "style.css", [(_TEMPLATES / "style.css").read_text()])
-    write_derived(out / "pass-rate.svg", [pass_rate_chart(summary)])
-    chart_files = write_charts(findings, out)
-    write("index.html", "index.html", charted=MOST_CONDITIONS, findings=findings, chart_files=chart_files)
+    for asset in ("style.css", "site.js"):
+        folder.write(asset, (HERE / "templates" / asset).read_bytes())
+    folder.write("trials.js", trial_list(dataset, names))
+    folder.write("trials.html", page("trials.html", "trials.html"))
+    if record := dataset.record:
+        folder.write("plan.json", record.plan.model_dump_json(indent=2) + "\n")
     by_condition = defaultdict(list)
     for row in dataset.rows:
         by_condition[row.condition_id].append(row)
-        entries = arrange(dataset.transcript(row))
-        write(attempt_page(row), "attempt.html", row=row, entries=entries)
-    for condition in summary.conditions:
-        own = by_condition[condition.condition_id]
-        write(_condition_page(condition.condition_id), "condition.html", condition=condition, rows=own)
-    return index
+    for place, condition in enumerate(summary.conditions):
+        file, rows = condition_page(condition.condition_id), by_condition[condition.condition_id]
+        folder.write(file, page(file, "condition.html", c=condition, place=place, rows=rows))
+    write_trials(report, folder, names, page)
+    folder.remove_stale()
+    return out / "index.html"
 
 
-def _condition_page(condition_id: str) -> str:
-    return f"conditions/{digest(condition_id)[:16]}.html"
-
-
-def _templates() -> jinja2.Environment:
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else figures.printable(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    pages.globals.update(figures=figures, condition_page=_condition_page)
-    pages.tests.update(TEMPLATE_TESTS)
-    pages.filters["pretty"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False)
-    return pages
+def _study_charts(report: Report) -> Iterator[tuple[str, Chart]]:
+    for found in report.findings:
+        charts = (part for section in found.sections for part in section.parts if isinstance(part, Chart))
+        for number, chart in enumerate(charts, start=1):
+            yield f"{found.study}-{number}", chart

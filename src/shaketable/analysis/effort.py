@@ -1,0 +1,70 @@
+"""What trials took: on average, and turn by turn."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from shaketable.analysis.dataset import Dataset
+from shaketable.analysis.results import TrialRow
+from shaketable.core import events
+from shaketable.core.base import Frozen
+
+
+class Effort(Frozen):
+    """Means over a condition's graded trials. A turn is one call of the model."""
+
+    turns: float
+    tool_calls: float
+    input_tokens: float
+    output_tokens: float
+    seconds: float
+
+
+@dataclass
+class Turn:
+    number: int
+    seconds: float  # from the attempt's start to the model's reply
+    output_tokens: int | None
+    calls: list[events.ToolCalled]
+    calls_so_far: int
+    failed: int = 0  # commands that ended with an error, where the record has their exit codes
+    faults: int = 0
+
+
+def efforts(dataset: Dataset) -> dict[str, Effort]:
+    """By condition id. One with no graded trial is absent."""
+    graded: dict[str, list[TrialRow]] = defaultdict(list)
+    for row in dataset.rows:
+        if row.counted and row.outcome.graded:
+            graded[row.condition_id].append(row)
+    return {
+        condition: Effort(
+            turns=sum(row.model_calls for row in rows) / len(rows),
+            tool_calls=sum(row.tool_calls for row in rows) / len(rows),
+            input_tokens=sum(row.input_tokens for row in rows) / len(rows),
+            output_tokens=sum(row.output_tokens for row in rows) / len(rows),
+            seconds=math.fsum(row.seconds for row in rows) / len(rows),
+        )
+        for condition, rows in graded.items()
+    }
+
+
+def turns_of(transcript: Iterable[events.AttemptEvent]) -> list[Turn]:
+    turns: list[Turn] = []
+    start, calls = None, 0
+    for event in transcript:
+        start = event.at if start is None else start
+        match event:
+            case events.ModelAnswered():
+                tokens = event.usage.output_tokens if event.usage else None
+                turns.append(Turn(len(turns) + 1, event.at - start, tokens, [], calls))
+            case events.ToolCalled() if turns:
+                calls += 1
+                turns[-1].calls.append(event)
+                turns[-1].calls_so_far = calls
+            case events.CommandRan() if turns:
+                turns[-1].failed += event.exit_code != 0
+            case events.FaultDelivered() if turns:
+                turns[-1].faults += 1
+    return turns

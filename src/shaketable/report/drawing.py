@@ -1,0 +1,41 @@
+"""Charts as SVG and PNG, the same to the byte each time."""
+
+import io
+import warnings
+
+from shaketable.core.findings import Chart
+
+KINDS = ("svg", "png")
+_PNG_DPI = 200
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "shaketable",
+    "text.parse_math": False,
+    "font.family": "sans-serif",
+    "font.size": 10,
+}
+_METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None, "Creator": None}, "png": {"Software": None}}
+_LABEL_INCHES = 0.3
+
+
+def render(chart: Chart, label: str = "", kinds: tuple[str, ...] = KINDS) -> dict[str, bytes]:
+    """`label` says that the results are scripted. It is added unless the chart says so itself."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+    images = {}
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        figure = Figure(figsize=chart.inches, layout="constrained")
+        chart.draw(figure)
+        if label and not any(text.get_text().startswith("Scripted") for text in figure.texts):
+            height = figure.get_figheight()
+            figure.text(0.012, 1 - 0.1 / height, label, va="top", size=8.5, color="#7a4b00")
+            if isinstance(layout := figure.get_layout_engine(), ConstrainedLayoutEngine):
+                layout.set(rect=(0, 0, 1, 1 - _LABEL_INCHES / height))
+        for kind in kinds:
+            image = io.BytesIO()
+            figure.savefig(image, format=kind, dpi=_PNG_DPI, metadata=_METADATA[kind])
+            figure.set_layout_engine("none")  # the next kind keeps this layout
+            images[kind] = image.getvalue()
+    return images

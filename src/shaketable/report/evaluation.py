@@ -1,0 +1,195 @@
+"""One task's evaluation: its gates, a rollout of each model, and why each dimension failed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, takewhile
+from typing import TYPE_CHECKING
+
+from shaketable.analysis.dataset import Dataset
+from shaketable.analysis.effort import Turn, turns_of
+from shaketable.analysis.results import TrialRow
+from shaketable.core.errors import ShaketableError
+from shaketable.core.events import AttemptEvent, Graded
+from shaketable.core.findings import Chart
+from shaketable.core.gates import Gate, TaskCheck
+from shaketable.core.task import Task
+from shaketable.report.contents import Report
+from shaketable.support.spelling import suggest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BASELINES = {"oracle": "Oracle, run 1", "oracle_again": "Oracle, run 2", "nop": "Nop"}
+_MOST_ROLLOUTS = 3
+_MOST_TRIALS_READ = 10  # of a condition, in the search for reasons
+_BLUE, _ORANGE, _GREY = "#0b5cad", "#c4500a", "#7a828c"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    label: str
+    gate: Gate | None
+    score: float | None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    name: str
+    row: TrialRow
+    turns: Sequence[Turn]
+    chart: Chart
+
+
+@dataclass(frozen=True)
+class Reason:
+    row: TrialRow
+    text: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    check: TaskCheck | None
+    baselines: Sequence[Baseline]
+    rollouts: Sequence[Rollout]
+    dimensions: dict[str, list[Reason]]
+    full: dict[str, float]  # the oracle's scores
+    other_reasons: Sequence[Reason]  # from verifiers whose output names no dimension
+
+
+def only_task(dataset: Dataset, task: Task) -> Dataset:
+    """The trials of this task, and no trial of another task that shares its name."""
+    names = {}
+    for place, source in enumerate(dataset.sources):
+        known = set(source.task_hashes) if source.record else {r.task for r in dataset.rows if dataset.source_of(r) is source}
+        own = {name for name in known if name.rpartition("/")[2] == task.name}
+        if source.record:
+            same = {name for name, content in source.task_hashes.items() if content == task.hash}
+            if own and not same:
+                raise ShaketableError(f"{source.path}: ran '{task.name}' with other files than {task.folder} has now.")
+            own = own & same or same
+        if not own:
+            raise ShaketableError(f"{source.path}: has no trial of '{task.name}'. {suggest(task.name, known)}")
+        names[place] = min(own)
+    rows = [
+        replace(row, task=task.name)
+        for row in dataset.rows
+        if row.task == names[dataset.by_id[row.condition_id].source]
+    ]
+    arms = [
+        replace(
+            arm,
+            tasks=(task.name,) if arm.tasks else (),
+            planned=arm.repeats or sum(row.counted and row.condition_id == arm.id for row in rows),
+        )
+        for arm in dataset.arms
+    ]
+    kept = {arm.id for arm in arms if arm.planned}
+    notices = [
+        f"{source.name} is another tool's, so its task is matched by name alone."
+        for source in dataset.sources
+        if not source.record
+    ]
+    return replace(
+        dataset,
+        arms=[arm for arm in arms if arm.id in kept],
+        rows=rows,
+        comparisons=[one for one in dataset.comparisons if {one.baseline, one.condition} <= kept],
+        notices=[*dataset.notices, *notices],
+    )
+
+
+def evaluate(report: Report) -> Evaluation:
+    check = next(iter(report.gates.values()), None)
+    gates = {gate.name: gate for gate in check.gates} if check else {}
+    baselines = [Baseline(label, gates.get(name), _score(gates.get(name))) for name, label in BASELINES.items()]
+    dataset = report.dataset
+    scored: dict[str, list[TrialRow]] = {arm.id: [] for arm in dataset.arms}
+    for row in sorted(dataset.rows, key=lambda row: row.repeat):
+        if row.counted and row.score is not None:
+            scored[row.condition_id].append(row)
+    full = (gates["oracle"].scores if "oracle" in gates else None) or {}
+    named = [*full, *(name for condition in report.summary.conditions for name in condition.named_scores)]
+    dimensions: dict[str, list[Reason]] = {name: [] for name in named}
+    others = [reason for rows in scored.values() for reason in _explain(dataset, rows, dimensions, full)]
+    return Evaluation(check, baselines, list(_rollouts(dataset, scored)), dimensions, full, others)
+
+
+def _score(gate: Gate | None) -> float | None:
+    scores = (gate.scores if gate else None) or {}
+    return next(iter(scores.values())) if len(scores) == 1 else scores.get("reward")
+
+
+def _events(dataset: Dataset, row: TrialRow) -> list[AttemptEvent]:
+    with suppress(ShaketableError):  # the trial's own page tells of the damage
+        return list(dataset.transcript(row))
+    return []
+
+
+def _explain(
+    dataset: Dataset, rows: list[TrialRow], dimensions: dict[str, list[Reason]], full: dict[str, float]
+) -> Iterator[Reason]:
+    """Give each dimension the first reason for which one condition fell short of it."""
+    explained: set[str] = set()
+    short = [(row, [n for n, score in row.scores.items() if score < full.get(n, 1)]) for row in rows]
+    for row, names in [(row, names) for row, names in short if names][:_MOST_TRIALS_READ]:
+        output = "".join([e.output for e in _events(dataset, row) if isinstance(e, Graded)][-1:])
+        said = {name: text for name in names if (text := lines_about(name, output))}
+        for name in said.keys() - explained:
+            dimensions[name].append(Reason(row, said[name]))
+        if not (said or explained) and output.strip():
+            yield Reason(row, output)
+        explained |= said.keys() or {""}
+
+
+def lines_about(name: str, output: str) -> str:
+    """The first line that begins with a dimension's name, with any that are indented under it."""
+    start = re.compile(rf"\W*(?:(?:FAIL|FAILED|ERROR)\W+)?{re.escape(name)}(?![\w-])[:\s]*", re.IGNORECASE)
+    lines = output.splitlines()
+    for place, line in enumerate(lines):
+        if found := start.match(line):
+            below = takewhile(lambda line: line.startswith((" ", "\t")), lines[place + 1 :])
+            return "\n".join([line[found.end() :], *map(str.strip, below)]).strip()
+    return ""
+
+
+def _rollouts(dataset: Dataset, scored: dict[str, list[TrialRow]]) -> Iterator[Rollout]:
+    """Each model's first scored trial, so that no one chooses which to show."""
+    seen: set[object] = set()
+    for arm in dataset.arms:
+        who = (arm.source, arm.settings.agent, arm.settings.model) if arm.settings else arm.id
+        for row in scored[arm.id][:1] if who not in seen and len(seen) < _MOST_ROLLOUTS else ():
+            if turns := turns_of(_events(dataset, row)):
+                seen.add(who)
+                caption = "What the agent had done by each turn. The work is graded only at the end."
+                yield Rollout(f"rollout-{len(seen)}", row, turns, Chart(caption, partial(_draw, turns), (8, 2.7)))
+
+
+def _draw(turns: Sequence[Turn], figure: "Figure") -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    panels: dict[str, list[float]] = {"Tool calls so far": [turn.calls_so_far for turn in turns]}
+    if any(turn.output_tokens for turn in turns):
+        panels["Output tokens so far"] = list(accumulate(turn.output_tokens or 0 for turn in turns))
+    panels["Seconds so far"] = [turn.seconds for turn in turns]
+    marks = (
+        ("a command failed", [n for n, turn in enumerate(turns) if turn.failed], "x", "#1c1f23"),
+        ("a fault was delivered", [n for n, turn in enumerate(turns) if turn.faults], "o", _ORANGE),
+    )
+    for place, (title, values) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(1, len(panels), place)
+        axes.plot(range(1, len(turns) + 1), values, color=_BLUE, marker="." * (len(turns) <= 40), clip_on=False)
+        for label, at, marker, colour in marks:
+            if at and place == 1:
+                axes.plot([n + 1 for n in at], [values[n] for n in at], marker, color=colour, label=label)
+                axes.legend(frameon=False, fontsize=8, loc="lower right", handletextpad=0.1)
+        axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
+        axes.set_xlabel("Turn", fontsize=9)
+        axes.set_ylim(bottom=0)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=title != "Seconds so far"))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[:].set_color(_GREY)
+        axes.tick_params(color=_GREY, labelsize=9)

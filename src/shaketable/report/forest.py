@@ -1,0 +1,146 @@
+"""Estimates as dots on their intervals. A page lays them out itself, so that they fit any screen."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from shaketable.analysis.results import ConditionSummary, ContrastSummary, Estimate, Summary
+from shaketable.core.findings import Chart
+from shaketable.report import figures
+from shaketable.report.headline import split_names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_ROWS = 40
+_INK, _QUIET, _LINE, _MARK = "#1c1f23", "#59616b", "#dde1e6", "#0b5cad"
+
+
+@dataclass(frozen=True)
+class Mark:
+    label: str
+    estimate: Estimate | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Forest:
+    name: str
+    axis: str
+    caption: str
+    groups: Sequence[tuple[str, Sequence[Mark]]]
+    ticks: Mapping[float, str]  # the first and the last are the ends of the axis
+    reference: float | None = None
+
+    def place(self, value: float) -> str:
+        low, high = min(self.ticks), max(self.ticks)
+        return f"{(min(high, max(low, value)) - low) / (high - low):.2%}"
+
+    def chart(self) -> Chart:
+        lines = sum(len(marks) + bool(heading) for heading, marks in self.groups)
+        return Chart(self.caption, self._draw, (8, 1 + 0.27 * lines))
+
+    def _draw(self, figure: "Figure") -> None:
+        # Placed by hand, since a layout engine would take longer than all the rest of a small run's report.
+        figure.set_layout_engine("none")
+        height = figure.get_figheight()
+        longest = max(len(_cut(mark.label, 50)) for _, marks in self.groups for mark in marks)
+        left = 0.07 + 0.0085 * longest
+        axes = figure.add_axes((left, 0.6 / height, 0.74 - left, 1 - 1 / height))
+        axes.set_axis_off()
+        beside = axes.get_yaxis_transform()
+        margin, line = (0.012 - left) / (0.74 - left), 0
+        for heading, marks in self.groups:
+            if heading:
+                axes.text(margin, line, _cut(heading, 90), transform=beside, va="center", weight="bold", size=9)
+                line += 1
+            for mark in marks:
+                axes.text(margin, line, "  " * bool(heading) + _cut(mark.label, 50), transform=beside, va="center", size=9)
+                axes.text(1.05, line, figures.typeset(mark.text), transform=beside, va="center", size=9, color=_INK)
+                if estimate := mark.estimate:
+                    if estimate.low is not None and estimate.high is not None:
+                        axes.plot([estimate.low, estimate.high], [line, line], color=_MARK, lw=1.6, clip_on=False)
+                    axes.plot(estimate.value, line, "o", color=_MARK, ms=5.5, clip_on=False)
+                for tick in self.ticks:
+                    colour = _QUIET if tick == self.reference else _LINE
+                    axes.plot([tick, tick], [line - 0.5, line + 0.5], color=colour, lw=0.7, zorder=0, clip_on=False, solid_capstyle="butt")
+                line += 1
+        for tick, text in self.ticks.items():
+            axes.text(tick, line, figures.typeset(text), ha="center", va="center", size=8.5, color=_QUIET)
+        low, high = min(self.ticks), max(self.ticks)
+        axes.text((low + high) / 2, line + 0.9, self.axis, ha="center", va="center", size=9)
+        axes.set(xlim=(low, high), ylim=(line - 0.5, -0.5))
+
+
+def forests(summary: Summary) -> Iterator[Forest]:
+    if not any(condition.scored for condition in summary.conditions):
+        return
+    shown = summary.conditions[:MOST_ROWS]
+    first = f" These are the first {MOST_ROWS} conditions." * (len(summary.conditions) > MOST_ROWS)
+    rates = [Mark(label_of(c, summary), c.pass_rate, _rate_text(c)) for c in shown]
+    caption = f"The share of scored trials that passed, with its Wilson 95% interval.{first}"
+    percents = {n / 4: f"{n * 25}%" for n in range(5)}
+    yield Forest("pass-rate", "Pass rate (95% interval)", caption, _by_prefix(rates), percents)
+    means = [Mark(label_of(c, summary), c.mean_score, figures.score(c.mean_score)) for c in shown]
+    if figures.has_partial_scores(summary) and all(0 <= end <= 1 for end in _ends(means)):
+        caption = f"The mean score, with its 95% interval where the data allow one.{first}"
+        ticks = {n / 4: f"{n / 4:g}" for n in range(5)}
+        yield Forest("mean-score", "Mean score (95% interval)", caption, _by_prefix(means), ticks)
+    compared = [c for c in summary.contrasts if c.metric == "pass_rate" and c.difference]
+    if any(c.difference and c.difference.low is not None for c in compared):
+        yield _differences(summary, compared)
+
+
+def label_of(condition: ConditionSummary, summary: Summary) -> str:
+    unmarked = condition.scripted and "scripted" not in condition.name
+    mixed = unmarked and not all(other.scripted for other in summary.conditions)
+    return f"{condition.name} (scripted)" if mixed else condition.name
+
+
+def by_baseline(summary: Summary, contrasts: Sequence[ContrastSummary]) -> dict[str, list[ContrastSummary]]:
+    names = {condition.condition_id: condition.name for condition in summary.conditions}
+    groups = defaultdict(list)
+    for contrast in contrasts:
+        _, baseline, _ = split_names(names[contrast.baseline_id], names[contrast.condition_id])
+        groups[f"Against {baseline}{'' if contrast.planned else ' (exploratory)'}"].append(contrast)
+    return groups
+
+
+def _differences(summary: Summary, compared: list[ContrastSummary]) -> Forest:
+    labels = {condition.condition_id: label_of(condition, summary) for condition in summary.conditions}
+    groups = [
+        (heading, [Mark(labels[c.condition_id], c.difference, figures.difference(c)) for c in own])
+        for heading, own in by_baseline(summary, compared[:MOST_ROWS]).items()
+    ]
+    widest = max(map(abs, _ends([mark for _, marks in groups for mark in marks])))
+    reach = next((points for points in (4, 10, 20, 50) if widest * 100 <= points), 100)
+    ticks = {n * reach / 200: f"{n * reach // 2:+}" if n else "0" for n in range(-2, 3)}
+    caption = (
+        "Each condition's pass rate minus its baseline's, in percentage points, with a paired 95% interval. "
+        "The intervals are not corrected for the number of comparisons."
+    ) + f" These are the first {MOST_ROWS}." * (len(compared) > MOST_ROWS)
+    return Forest("contrasts", "Difference, points (95% interval)", caption, groups, ticks, reference=0)
+
+
+def _ends(marks: Sequence[Mark]) -> list[float]:
+    estimates = (mark.estimate for mark in marks if mark.estimate)
+    return [end for one in estimates for end in (one.value, one.low, one.high) if end is not None]
+
+
+def _rate_text(condition: ConditionSummary) -> str:
+    return figures.rate(condition.pass_rate) if condition.pass_rate else "no data"
+
+
+def _by_prefix(marks: list[Mark]) -> list[tuple[str, Sequence[Mark]]]:
+    """Conditions that differ only in their last factor go under one heading."""
+    groups = defaultdict(list)
+    for mark in marks:
+        prefix, _, last = mark.label.rpartition(", ")
+        groups[prefix].append(Mark(last, mark.estimate, mark.text))
+    return list(groups.items()) if "" not in groups and len(groups) < len(marks) else [("", marks)]
+
+
+def _cut(text: str, most: int) -> str:
+    text = " ".join(figures.printable(text).split())
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"

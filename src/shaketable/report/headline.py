@@ -1,0 +1,112 @@
+"""The finding, in a plain sentence with its uncertainty."""
+
+from dataclasses import dataclass
+
+from shaketable.analysis.results import ConditionSummary, ContrastSummary, Summary
+from shaketable.report import figures
+
+_SIGNIFICANT = 0.05
+
+
+@dataclass(frozen=True)
+class Headline:
+    finding: str
+    caution: str = ""
+
+
+def headline(summary: Summary) -> Headline:
+    scored = [condition for condition in summary.conditions if condition.pass_rate]
+    if not scored:
+        return Headline("No trial has a score, so there is no finding.")
+    compared = [contrast for contrast in summary.contrasts if contrast.difference]
+    if family := [contrast for contrast in compared if contrast.planned] or compared:
+        return _of_contrasts(summary, family)
+    ranked = sorted(scored, key=lambda condition: -condition.passed / condition.scored)
+    if len(ranked) == 1:
+        return Headline(f"{_passing(ranked[0], alone=len(summary.conditions) == 1)}.", _reach(ranked[0]))
+    caution = f"These are the highest and the lowest of {len(ranked):,} conditions. " * (len(ranked) > 2)
+    both = "; ".join(_passing(condition, alone=False) for condition in (ranked[0], ranked[-1]))
+    return Headline(f"{both}.", f"{caution}No difference between conditions was tested.")
+
+
+def split_names(baseline: str, other: str) -> tuple[str, str, str]:
+    """What two conditions' names share, and what is left of each."""
+    before, after = baseline.split(", "), other.split(", ")
+    own = [", ".join(p for p in one if p not in rest) for one, rest in ((before, after), (after, before))]
+    if not all(own):
+        return "", baseline, other
+    return ", ".join(part for part in before if part in after), own[0], own[1]
+
+
+def _in_words(name: str) -> str:
+    def word(part: str) -> str:
+        setting, _, level = part.partition("=")
+        if setting == "faults" and level:
+            return f"{'no' if level == 'clean' else level} faults"
+        return level if setting in ("model", "agent", "condition") and level else part
+
+    return ", ".join(map(word, name.split(", ")))
+
+
+def _passing(condition: ConditionSummary, *, alone: bool) -> str:
+    rate = condition.pass_rate
+    assert rate
+    who = "The agent" if alone and not condition.condition else _in_words(condition.name)
+    trials = f"{condition.scored:,} scored trial{'s' * (condition.scored > 1)}"
+    interval = f"95% interval {figures.percent(rate.low)} to {figures.percent(rate.high)}"
+    return f"{who} passed {condition.passed:,} of {trials}: {figures.percent(rate.value)} ({interval})"
+
+
+def _reach(condition: ConditionSummary) -> str:
+    across, tasks = condition.pass_rate_across_tasks, len(condition.by_task)
+    said = f"That speaks of {'this one task' if tasks == 1 else f'these {tasks:,} tasks'}."
+    if across and across.low is not None:
+        said += f" For tasks like them it is {figures.percent(across.low)} to {figures.percent(across.high)}."
+    return said
+
+
+def _clarity(contrast: ContrastSummary) -> tuple[float, bool, float, bool]:
+    size = abs(contrast.difference.value) if contrast.difference else 0
+    p = 1 if contrast.p_value is None else contrast.p_value
+    return round(p, 12), contrast.metric != "pass_rate" or not size, -round(size, 12), contrast.drop is None
+
+
+def _of_contrasts(summary: Summary, family: list[ContrastSummary]) -> Headline:
+    differing = [contrast for contrast in family if contrast.difference and contrast.difference.value]
+    chosen = min(differing or family, key=_clarity)
+    names = {condition.condition_id: condition.name for condition in summary.conditions}
+    shared, before, after = map(_in_words, split_names(names[chosen.baseline_id], names[chosen.condition_id]))
+    estimate, is_rate = chosen.difference, chosen.metric == "pass_rate"
+    assert estimate
+    values = [
+        figures.percent(value) if is_rate else f"{value:.3g}"
+        for value in (chosen.condition_value, chosen.baseline_value)
+    ]
+    size, _, ends = figures.difference(chosen).partition(" (")
+    uncertainty = f"95% interval {ends[:-1]}" if ends else "too little data for an interval"
+    finding = (
+        f"{f'For {shared}, the' if shared else 'The'} {'pass rate' if is_rate else 'mean score'} was "
+        f"{values[0]} with {after} and {values[1]} with {before}: "
+        f"a difference of {size}{' points' * is_rate} ({uncertainty})."
+    )
+    return Headline(finding, _caution(chosen, len(family), any_differ=bool(differing)))
+
+
+def _caution(chosen: ContrastSummary, count: int, *, any_differ: bool) -> str:
+    kind = "planned" if chosen.planned else "exploratory"
+    pairs = f"{chosen.pairs:,} paired {chosen.paired_by}{'s' * (chosen.pairs != 1)}"
+    if not any_differ:
+        none = f"None of the {count:,} {kind} comparisons found a difference. " * (count > 1)
+        return f"{none}With {pairs}, that does not show that there is no effect."
+    which = f"the clearest of {count:,} {kind} comparisons" if count > 1 else f"the one {kind} comparison"
+    said = f"This is {which}, and rests on {pairs}."
+    if chosen.p_holm is None:
+        return said
+    p = figures.p_value(chosen.p_holm)
+    p = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+    verdict = "is unlikely to" if chosen.p_holm < _SIGNIFICANT else "could still"
+    lead = "Allowing for their number, chance" if count > 1 else "Chance"
+    said += f" {lead} alone {verdict} explain it ({'Holm ' * (count > 1)}{p})."
+    if (bounds := chosen.difference_bounds) and bounds.worst <= 0 <= bounds.best:
+        said += " The missing trials could undo it."
+    return said

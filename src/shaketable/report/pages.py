@@ -1,0 +1,85 @@
+"""The templates, and what they may call."""
+
+import hashlib
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from shaketable.core.findings import Chart, Table, TrialLink
+from shaketable.core.hashing import digest
+from shaketable.core.outcome import Outcome
+from shaketable.report import figures, forest
+from shaketable.report.provenance import KINDS
+
+HERE = Path(__file__).parent
+_LONGEST_QUOTE = 40_000
+
+
+def condition_page(condition_id: str) -> str:
+    return f"conditions/{digest(condition_id)[:16]}.html"
+
+
+def trial_page(trial: str, attempt: int, source: int = 0) -> str:
+    # Two sources may each have a trial of one name.
+    return f"trials/{f'{source + 1}-' if source else ''}{digest(trial)[:16]}-{attempt}.html"
+
+
+@cache
+def fingerprint() -> str:
+    """Of the code and the templates, so that a page from other ones is never taken to be current."""
+    files = sorted([*HERE.glob("*.py"), *HERE.glob("templates/*")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+@cache
+def templates() -> jinja2.Environment:
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE / "templates"),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else figures.printable(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    pages.globals.update(
+        figures=figures,
+        forest=forest,
+        condition_page=condition_page,
+        trial_page=trial_page,
+        trials_where=lambda **filters: f"trials.html#{urlencode(filters, errors='replace')}",
+        OUTCOMES=list(Outcome),
+        KINDS=KINDS,
+    )
+    pages.tests.update(
+        chart=lambda part: isinstance(part, Chart),
+        table=lambda part: isinstance(part, Table),
+        scripted_notice=lambda notice: notice.startswith("Scripted:"),
+        trial_link=lambda cell: isinstance(cell, TrialLink),
+    )
+    pages.filters.update(
+        cell=_cell,
+        clipped=_clipped,
+        n=lambda count: f"{count:,}",
+        counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        first_few=lambda items, count: list(islice(items, count)),
+    )
+    return pages
+
+
+def _cell(text: str) -> Markup:
+    """An estimate, with its interval in a quieter hand."""
+    value, bracket, rest = figures.typeset(figures.printable(text)).partition(" (")
+    return Markup('{} <span class="ci">({}</span>').format(value, rest) if bracket else Markup.escape(value)
+
+
+def _clipped(text: str) -> str:
+    text = text.replace("\r\n", "\n").strip("\n")
+    if (extra := len(text) - _LONGEST_QUOTE) <= 0:
+        return text
+    half = _LONGEST_QUOTE // 2
+    return f"{text[:half]}\n[{extra:,} more characters are in the record]\n{text[-half:]}"

@@ -1,0 +1,96 @@
+"""Where the results came from, and the commands that make them again."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from shaketable.analysis.dataset import Dataset, Source
+from shaketable.core.budget import dollars
+from shaketable.record.reading import Record
+
+KINDS = {"run": "Shaketable run", "harbor": "Harbor job", "inspect": "Inspect log", "csv": "CSV file"}
+_MOST_TASKS = 12
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    text: str
+    public: bool = False  # it is made of numbers, hashes and our own words
+
+
+@dataclass(frozen=True)
+class Command:
+    why: str
+    line: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    facts: Sequence[Sequence[Fact]]  # for each source
+    commands: Sequence[Command]
+    flags: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that said how to read the sources
+
+
+def provenance(dataset: Dataset, flags: Mapping[str, Sequence[str]]) -> Provenance:
+    facts = [list(_facts(source.record)) if source.record else [] for source in dataset.sources]
+    return Provenance(facts, commands(dataset.sources, flags), flags)
+
+
+def commands(sources: Sequence[Source], flags: Mapping[str, Sequence[str]], *, public: bool = False) -> list[Command]:
+    """They name no path, so a folder that is moved still gives the same report."""
+    words = [source.kind.upper() + (str(n) if len(sources) > 1 else "") for n, source in enumerate(sources, 1)]
+    options = (
+        (flag, "NAME" if public and flag != "--pass-threshold" else value)
+        for flag, values in flags.items()
+        if flag != "--task"
+        for value in values
+    )
+    reading = shlex.join([*words, *(word for option in options for word in option)])
+    one_task = "--task" in flags
+    found = [
+        Command("The oracle, nop and the other gates", "shaketable check TASK")
+        if one_task
+        else Command("The same numbers, from the record alone", f"shaketable analyze {reading}"),
+        Command("These pages", f"shaketable report {reading}{' --task TASK' * one_task}{' --public' * public}"),
+    ]
+    if run := next((word for word, source in zip(words, sources, strict=True) if source.kind == "run"), None):
+        found += [
+            Command("Grade the saved work again, with no model", f"shaketable regrade {run}"),
+            Command("Check that a file gives the plan's hash above", "shaketable plan FILE"),
+            Command("Run it afresh: the same instances and faults, new replies", "shaketable run FILE --out NEW"),
+        ]
+    return found
+
+
+def _facts(record: Record) -> Iterator[Fact]:
+    plan, last = record.plan, record.sittings[-1]
+    started = datetime.fromtimestamp(record.sittings[0].at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+    resumed = len(record.sittings) - 1
+    yield Fact("Started", started + f", and resumed {resumed:,} time{'s' * (resumed > 1)}" * bool(resumed), True)
+    yield Fact("Plan", f"{plan.hash[:16]}, with {plan.repeats:,} repeat{'s' * (plan.repeats > 1)}", True)
+    for before, after in pairwise(record.sittings):
+        if before.plan.repeats != after.plan.repeats:
+            yield Fact("Amended", f"From {before.plan.repeats} to {after.plan.repeats} repeats", True)
+        elif before.plan_hash != after.plan_hash:
+            yield Fact("Amended", "A model's prices changed, or one that had yet to answer was mended", True)
+    yield Fact("Seed", str(plan.seed))  # with it, anyone can generate the instances and their answers
+    tasks = [f"{name} ({content[:12]})" for name, content in list(plan.tasks.items())[:_MOST_TASKS]]
+    more = len(plan.tasks) - len(tasks)
+    yield Fact("Tasks", ", ".join(tasks) + f", and {more:,} more" * bool(more))
+    for name, model in plan.models.items():
+        how = "scripted" if model.scripted else f"{model.id}, over {model.api}"
+        priced = f"; prices of {model.prices.date}, from {model.prices.source}" if model.prices else ""
+        yield Fact("Model", f"{name}: {how}{priced}")
+    for name, profile in plan.profiles.items():
+        if profile.rate:
+            yield Fact("Fault profile", f"{name}: a rate of {profile.rate:g}, with {', '.join(profile.weights)}")
+    if versions := sorted(set(last.agent_versions.values())):
+        yield Fact("Agent versions", ", ".join(versions))
+    if last.approval:
+        budget = last.approval.budget.name
+        yield Fact("Approved", f"Up to {dollars(last.approval.worst_case_usd)}, from the budget {budget}")
+    if (system := last.machine.get("system")) and (cores := last.machine.get("cores")):
+        yield Fact("Machine", f"{system}, {cores} cores, {last.jobs} trials at a time")

@@ -1,0 +1,222 @@
+"""What a public site may show. Its pages are given nothing else, so no template can leak."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from shaketable.analysis.dataset import Arm, Dataset, Source
+from shaketable.analysis.results import TrialRow
+from shaketable.analysis.summary import summarise
+from shaketable.core import events, team_events
+from shaketable.core.events import AttemptEvent
+from shaketable.core.findings import Findings
+from shaketable.core.gates import Gate, TaskCheck
+from shaketable.core.hashing import canonical
+from shaketable.core.plan import Levels, level_text
+from shaketable.report.contents import Report
+from shaketable.report.contract import Contract
+from shaketable.report.provenance import Provenance, commands
+
+LEFT_OUT = (
+    "prompts, instructions, replies and reasoning",
+    "commands, tool output and the files that agents changed",
+    "the output of verifiers and gates, and the seed, since these can give away hidden fixtures",
+    "providers' addresses and settings, keys, and the plan that holds them",
+    "paths, error messages and all else about the host",
+)
+_ROW_FIELDS = (  # noqa: SIM905 (a list would take a line for each)
+    "attempt counted repeat condition_id scripted outcome score passed episodes seconds cost_usd cost_known "
+    "held_usd overbilled_calls model_calls input_tokens output_tokens replies_cut waited_sec tool_calls "
+    "eligible_calls faults_scheduled faults_delivered exposed_calls shown_characters scheduled_by_kind "
+    "delivered_by_kind reactions extra"
+).split()
+_NAMING_SETTINGS = {"agent", "model", "faults", "workspace", "grading", "sandbox", "agent_args.attempt"}
+_WORDY_SETTINGS = ("vars.", "task_args.", "reasoning_effort", "launch.", "pick.by")
+_PRIVATE_TABLES = ("extra_body", "agent_args.env")
+# A model may call a tool by any name, so only these are shown.
+_TOOLS = {"bash", "Bash", "Read", "Write", "Edit", "Glob", "Grep", "exec", "exec_command", "apply_patch"}
+_NAME = re.compile(r"\w[\w.+@:/-]{0,79}")
+_PHRASE = re.compile(r"\w[\w.+@:/=, ()-]{0,199}")
+_WORD = re.compile(r"[a-z][a-z-]{0,15}")
+_PATH_OR_KEY = re.compile(r"(?:^|\W)/|\b(?:home|Users|tmp|root)/|\b(?:sk|pk|hf|ghp)[-_]|[A-Za-z0-9]{32}")
+
+
+class _Aliases:
+    """Numbers what can't be shown, in the order in which it comes."""
+
+    def __init__(self, noun: str) -> None:
+        self._noun = noun
+        self.given: dict[str, str] = {}
+
+    def hidden(self, text: str) -> str:
+        return self.given.setdefault(text, f"{self._noun} {len(self.given) + 1}")
+
+    def shown(self, name: str) -> str:
+        return name if _fits(_NAME, name) else self.hidden(name)
+
+
+def _fits(shape: re.Pattern[str], text: str) -> bool:
+    return bool(shape.fullmatch(text)) and not _PATH_OR_KEY.search(text)
+
+
+def for_the_public(report: Report) -> Report:
+    private, tasks, scores = report.dataset, _Aliases("task"), _Aliases("score")
+    variants: dict[str, _Aliases] = {}
+    arms = [_arm(arm, place, variants, tasks) for place, arm in enumerate(private.arms, start=1)]
+    levels = {arm.id: arm.levels for arm in arms}
+    rows = [_row(row, levels[row.condition_id], tasks, scores) for row in private.rows]
+    originals = {id(row): original for row, original in zip(rows, private.rows, strict=True)}
+
+    def transcript(row: TrialRow) -> Iterator[AttemptEvent]:
+        return _events(private.transcript(originals[id(row)]), scores)
+
+    sources = [
+        Source(
+            kind=source.kind,
+            name=source.name if _fits(_NAME, source.name) and "/" not in source.name else f"source {place}",
+            path=Path(),
+            version=source.version if _fits(_NAME, source.version or "") else None,
+            transcripts=transcript if source.transcripts else None,
+        )
+        for place, source in enumerate(private.sources, start=1)
+    ]
+    own_name = len(sources) == 1 and _fits(_PHRASE, private.name)
+    name = private.name if own_name else ", ".join(source.name for source in sources)
+    dataset = Dataset(name, sources, arms, rows, private.comparisons)
+    renamed = bool(tasks.given or variants) or any(a.name != b.name for a, b in zip(arms, private.arms, strict=True))
+    findings, withheld = _findings(report.findings, renamed=renamed)
+    left_out = [*LEFT_OUT, *withheld]
+    if renamed or scores.given:
+        left_out.append("names and levels that could hold a prompt, a path or a key, which are numbered instead")
+    if count := len(private.notices):
+        left_out.append(f"{count:,} note{'s' * (count > 1)} on how the results were made or read")
+    return Report(
+        dataset=dataset,
+        summary=summarise(dataset),
+        findings=findings,
+        provenance=Provenance(
+            [[fact for fact in facts if fact.public] for facts in report.provenance.facts],
+            commands(sources, report.provenance.flags, public=True),
+        ),
+        gates={tasks.shown(task): check and _check(check, scores) for task, check in report.gates.items()},
+        contract=report.contract and _contract(report.contract, tasks),
+        left_out=left_out,
+    )
+
+
+def _arm(arm: Arm, place: int, variants: dict[str, _Aliases], tasks: _Aliases) -> Arm:
+    levels: Levels = {}
+    for setting, level in arm.levels.items():
+        if _may_show(setting, level, ours=arm.settings is not None):
+            levels[setting] = level
+        else:
+            table = next((table for table in _PRIVATE_TABLES if setting.startswith(table)), setting)
+            table = table if _fits(_NAME, table) else "factor"
+            alias = variants.setdefault(table, _Aliases("variant")).hidden(canonical([setting, level]))
+            levels[table] = f"{levels[table]} + {alias}" if table in levels else alias
+    listed_name = arm.settings is not None and "=" not in arm.name
+    if (levels == arm.levels or listed_name) and _fits(_PHRASE, arm.name):
+        name = arm.name
+    else:
+        name = ", ".join(f"{setting}={level_text(level)}" for setting, level in levels.items())
+    return replace(arm, name=name or f"condition {place}", levels=levels, tasks=tuple(map(tasks.shown, arm.tasks)))
+
+
+def _may_show(setting: str, level: JsonValue, *, ours: bool) -> bool:
+    if setting.startswith(_PRIVATE_TABLES) or not _fits(_NAME, setting):
+        return False
+    if not isinstance(level, str):
+        return level is None or isinstance(level, int | float)
+    if setting == "source":
+        return _fits(_NAME, level) and "/" not in level
+    if setting in _NAMING_SETTINGS or not ours:
+        return _fits(_NAME, level)
+    return setting.startswith(_WORDY_SETTINGS) and _fits(_WORD, level)
+
+
+def _row(row: TrialRow, levels: Levels, tasks: _Aliases, scores: _Aliases) -> TrialRow:
+    return TrialRow(
+        **{name: getattr(row, name) for name in _ROW_FIELDS},
+        trial=row.trial,  # pages are named by its hash, and none shows it
+        task=tasks.shown(row.task),
+        block="",
+        condition=levels,
+        scores=_scores(row.scores, scores),
+    )
+
+
+def _scores(named: dict[str, float], aliases: _Aliases) -> dict[str, float]:
+    return {aliases.shown(name): score for name, score in named.items()}
+
+
+def _events(transcript: Iterable[AttemptEvent], scores: _Aliases) -> Iterator[AttemptEvent]:
+    for e in transcript:
+        match e:
+            case events.EpisodeStarted():
+                yield events.EpisodeStarted(at=e.at, episode=e.episode, instruction="", timeout_sec=0)
+            case events.ModelAnswered():
+                yield events.ModelAnswered(
+                    **e.model_dump(include={"at", "agent", "stop", "usage", "seconds"}),
+                    items=[],
+                    text="",
+                    model=None,
+                    provider=None,
+                    envelope={},
+                )
+            case events.ToolCalled():
+                kept = e.model_dump(include={"at", "agent", "call", "eligible", "fault"})
+                yield events.ToolCalled(**kept, tool=e.tool if e.tool in _TOOLS else "Tool call", input="")
+            case events.ToolReturned():
+                yield events.ToolReturned(at=e.at, agent=e.agent, call=e.call, true="", shown=None)
+            case events.CommandRan():
+                kept = e.model_dump(include={"at", "agent", "exit_code", "killed_for", "seconds"})
+                yield events.CommandRan(**kept, command="", output=None if e.output is None else "")
+            case events.ModelFailed():
+                yield events.ModelFailed(at=e.at, agent=e.agent, status=e.status, message="", seconds=0)
+            case events.AgentEnded():
+                yield events.AgentEnded(at=e.at, agent=e.agent, outcome=e.outcome, detail="")
+            case events.Graded():
+                kept = e.model_dump(include={"at", "episode", "live", "score"})
+                error = None if e.error is None else "The verifier failed."
+                yield events.Graded(**kept, scores=_scores(e.scores, scores), error=error)
+            case team_events.SnapshotGraded():
+                kept = e.model_dump(include={"at", "episode", "number", "score"})
+                yield team_events.SnapshotGraded(**kept, error=None)
+            case events.FaultDelivered() | events.Reacted() | events.ApiFaulted() | events.Waited():
+                yield e
+
+
+def _findings(private: Iterable[Findings], *, renamed: bool) -> tuple[list[Findings], list[str]]:
+    """A study names things in its own way, so its words are shown only where no name had to be hidden."""
+    shown, withheld = [], []
+    for found in private:
+        sections = [section for section in found.sections if section.public]
+        if renamed or not sections:
+            withheld.append(f"the findings of the {found.study} study")
+            continue
+        shown.append(Findings(found.study, found.headline, {}, sections, stands_alone=found.stands_alone))
+        if titles := [section.title for section in found.sections if not section.public]:
+            withheld.append(f"these sections of the {found.study} study: {'; '.join(titles)}")
+    return shown, withheld
+
+
+def _check(check: TaskCheck, scores: _Aliases) -> TaskCheck:
+    # A shortcut's name tells what the verifier looks for.
+    shortcuts = _Aliases("shortcut")
+    gates = [
+        Gate(
+            name=shortcuts.hidden(gate.name) if gate.name.startswith("shortcut") else gate.name,
+            passed=gate.passed,
+            detail="",
+            scores=gate.scores and _scores(gate.scores, scores),
+        )
+        for gate in check.gates
+    ]
+    return TaskCheck(task="", task_hash=check.task_hash, seed=0, passed=check.passed, gates=gates)
+
+
+def _contract(contract: Contract, tasks: _Aliases) -> Contract:
+    return Contract(tasks.shown(contract.name), contract.hash, contract.description, contract.terms, (), {})

@@ -1,0 +1,88 @@
+"""The list of trials that a page filters, and each attempt's own page."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shaketable.analysis.dataset import Dataset
+from shaketable.analysis.results import TrialRow
+from shaketable.core.errors import ShaketableError
+from shaketable.core.hashing import digest
+from shaketable.report import figures
+from shaketable.report.changes import changes_of
+from shaketable.report.contents import Report
+from shaketable.report.folder import SiteFolder
+from shaketable.report.pages import fingerprint, trial_page
+from shaketable.report.transcript import Timeline, arrange
+
+MOST_STEPS = 5000
+
+
+@dataclass(frozen=True)
+class Links:
+    dataset: Dataset
+
+    def __call__(self, row: TrialRow) -> str:
+        """Nothing for a source such as a CSV file, which has no more to show than its row."""
+        source = self.dataset.by_id[row.condition_id].source
+        return trial_page(row.trial, row.attempt, source) if self.dataset.sources[source].transcripts else ""
+
+
+def verdict(row: TrialRow) -> str:
+    if not row.counted:
+        return "not counted"
+    return "no score" if row.passed is None else "passed" if row.passed else "failed"
+
+
+def trial_list(dataset: Dataset, names: dict[str, str]) -> str:
+    """A script, since a page that is opened from a disk can load nothing else."""
+    link = Links(dataset)
+    levels: dict[str, dict[str, int]] = {"condition": {arm.id: n for n, arm in enumerate(dataset.arms)}}
+
+    def number(column: str, level: str) -> int:
+        known = levels.setdefault(column, {})
+        return known.setdefault(level, len(known))
+
+    rows = [
+        [
+            number("condition", row.condition_id),
+            number("task", row.task),
+            number("result", verdict(row)),
+            number("outcome", row.outcome),
+            row.repeat,
+            row.attempt,
+            row.score,
+            row.tool_calls,
+            row.faults_delivered,
+            round(row.seconds, 1),
+            figures.spend(row.cost_usd, row.held_usd) if row.cost_known else "",
+            link(row),
+        ]
+        for row in dataset.rows
+    ]
+    labels = {column: list(map(figures.printable, known)) for column, known in levels.items()}
+    labels["condition"] = [figures.printable(names[arm.id]) for arm in dataset.arms]
+    return f"const TRIALS = {json.dumps({'labels': labels, 'rows': rows}, separators=(',', ':'))};\n"
+
+
+def write_trials(report: Report, folder: SiteFolder, names: dict[str, str], render: Callable[..., str]) -> None:
+    dataset, link = report.dataset, Links(report.dataset)
+    setting = digest(fingerprint(), report.summary.name, report.scripted, bool(report.contract))
+    for row in dataset.rows:
+        if not (page := link(row)):
+            continue
+        record, stamp = dataset.source_of(row).record, ""
+        if record:
+            file = record.folder.transcript(row.trial, row.attempt)
+            size = file.stat().st_size if file.exists() else None
+            stamp = digest(setting, names[row.condition_id], repr(row), size)[:32]
+            if folder.keep(page, stamp):
+                continue
+        try:
+            timeline = arrange(dataset.transcript(row), episodes=row.episodes, quoting=not report.public)
+            damage = ""
+        except ShaketableError:
+            timeline, damage = Timeline([], [], []), "This trial's transcript is damaged, and can't be read."
+        changes = changes_of(record, row, timeline.frozen) if record else None
+        values = {"row": row, "timeline": timeline, "damage": damage, "changes": changes, "most": MOST_STEPS}
+        folder.write(page, render(page, "attempt.html", **values), stamp)
