@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from shaketable import reporting
 from shaketable.analysis.dataset import Dataset
 from shaketable.analysis.files import write_findings, write_results
 from shaketable.analysis.results import Summary
@@ -25,6 +26,8 @@ from shaketable.export.table import write_table
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record
 from shaketable.record.writing import claim
+from shaketable.report.bundle import write_bundle
+from shaketable.report.public import for_the_public
 from shaketable.report.site import write_site
 from shaketable.run.again.regrade import regrade
 from shaketable.run.again.replay import Replay, replay
@@ -78,12 +81,17 @@ def analyze_run(paths: Paths, options: ReadOptions | None = None) -> Summary:
     return summarise(read(paths, options))
 
 
-def write_report(paths: Paths, out: PathLike | None = None, options: ReadOptions | None = None) -> Path:
-    """Write the report into `out` (by default `RUN/report` or `./report`), and return its first page."""
-    dataset = read(paths, options)
-    as_run = dataset.record if options in (None, ReadOptions()) else None
-    target = Path(out or (as_run.folder.report if as_run else "report"))
-    return write_site(dataset, summarise(dataset), target, findings_of(dataset))
+def write_report(
+    paths: Paths,
+    out: PathLike | None = None,
+    options: ReadOptions | None = None,
+    *,
+    public: bool = False,
+    task: PathLike | None = None,
+    bundle: bool = False,
+) -> Path:
+    """Write a site and return its first page: with `task`, that task's evaluation. See docs/reports.md."""
+    return reporting_on(paths, out, options, Progress(), public=public, task=task, bundle=bundle)[0]
 
 
 def export_results(
@@ -220,11 +228,36 @@ async def regrading(run: PathLike, experiment: PathLike | None, progress: Progre
         return _derive(folder)
 
 
+def reporting_on(
+    paths: Paths,
+    out: PathLike | None,
+    options: ReadOptions | None,
+    progress: Progress,
+    *,
+    public: bool,
+    task: PathLike | None,
+    bundle: bool,
+) -> list[Path]:
+    """The first page, and then any bundle."""
+    if bundle and public:
+        raise ShaketableError("A bundle holds the task's answers, so it is never part of a public site.")
+    if bundle and task is None:
+        raise ShaketableError("A bundle is of one task. Name it with --task.")
+    dataset, evaluated = read(paths, options), None
+    if task is None:
+        report = reporting.of_results(dataset, summarise(dataset), findings_of(dataset), options)
+    else:
+        report, evaluated = reporting.of_task(dataset, task, options, progress)
+    target = Path(out or reporting.default_site(report, options, public=public))
+    index = write_site(for_the_public(report) if public else report, target)
+    return [index, write_bundle(report, evaluated, target)] if bundle and evaluated else [index]
+
+
 def _derive(folder: RunFolder) -> Results:
     dataset = from_record(read_record(folder.path))
     summary = summarise(dataset)
     write_results(folder, dataset.rows, summary)
     findings = findings_of(dataset)
     write_findings(folder, findings)
-    write_site(dataset, summary, folder.report, findings)
+    write_site(reporting.of_results(dataset, summary, findings), folder.report, reuse=True)
     return summary, findings

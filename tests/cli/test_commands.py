@@ -36,8 +36,8 @@ def test_the_demo_is_labelled_scripted_everywhere(demo):
     assert "96/96 scripted trials, $0.00 spent" in done.stderr
     assert json.loads((out / "summary.json").read_text())["scripted"]
     assert all(row["scripted"] for row in read_lines(out / "trials.jsonl"))
-    pages = [*out.glob("report/**/*.html"), out / "report/pass-rate.svg"]
-    assert len(pages) == 96 + 8 + 2
+    pages = [*out.glob("report/**/*.html"), *out.glob("report/figures/*.svg")]
+    assert len(pages) == 96 + 8 + 2 + 2
     assert all("Scripted" in page.read_text() for page in pages)
 
 

@@ -69,7 +69,9 @@ class Browser:
         return [event["params"] for event in self.events if event["method"] == method]
 
     def open(self, file, fragment="", *, width=1100, dark=False):
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
+        self.call(
+            "Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False
+        )
         scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
         self.call("Emulation.setEmulatedMedia", features=[scheme])
         for url in ("about:blank", file.absolute().as_uri() + fragment):
@@ -84,9 +86,14 @@ class Browser:
         return answer["result"].get("value")
 
     def problems(self):
-        """Whatever reached the console or failed to load since `open`, and every request that left the disk."""
+        """Whatever reached the console or failed to load since `open`, and any outside request."""
         self.evaluate("0")
         requests = [sent["request"]["url"] for sent in self._seen("Network.requestWillBeSent")]
-        kinds = ("Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown", "Network.loadingFailed")
+        kinds = (
+            "Log.entryAdded",
+            "Runtime.consoleAPICalled",
+            "Runtime.exceptionThrown",
+            "Network.loadingFailed",
+        )
         outside = [url for url in requests if not url.startswith(("file:", "data:"))]
         return [*outside, *(seen for kind in kinds for seen in self._seen(kind))]

@@ -70,6 +70,12 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default a run's own report, or else ./report.")
     ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Show only what is safe to publish.")] = False,
+    task: Annotated[
+        str | None,
+        typer.Option("--task", metavar="TASK", help="Evaluate this task: a built-in name or a folder."),
+    ] = None,
+    bundle: Annotated[bool, typer.Option("--bundle", help="With --task, also a ZIP for reviewers.")] = False,
     score: Score = None,
     pass_threshold: Threshold = None,
     baseline: Baseline = None,
@@ -79,9 +85,15 @@ def report(
 ) -> None:
     """Write the offline report of one or more sets of results."""
     from shaketable import api
+    from shaketable.cli.live import Notices
+    from shaketable.cli.terminal import console
 
     options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
-    print(f"Report: {api.write_report(paths, out, options)}")
+    notices = Notices(console(errors=True))
+    index, *bundles = api.reporting_on(paths, out, options, notices, public=public, task=task, bundle=bundle)
+    print(f"Report: {index}")
+    for file in bundles:
+        print(f"Bundle, which holds the answers: {file}")
 
 
 def export(

@@ -68,7 +68,9 @@ def _written(report: Report, top: str) -> Iterator[Entry]:
     names = {condition.condition_id: label_of(condition, summary) for condition in summary.conditions}
     for name in ("README.md", "RUN_REPORT.md"):
         template = templates().get_template(name)
-        text = template.render(report=report, evaluation=evaluation, efforts=efforts(dataset), names=names, top=top)
+        text = template.render(
+            report=report, evaluation=evaluation, efforts=efforts(dataset), names=names, top=top
+        )
         yield name, _PLAIN, text.encode()
     yield "evidence/summary.json", _PLAIN, summary.model_dump_json(indent=2).encode()
     yield "evidence/trials.json", _PLAIN, _ROWS.dump_json(dataset.rows, indent=2)

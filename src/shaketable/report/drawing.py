@@ -18,7 +18,7 @@ _METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None, "Creator": None},
 _LABEL_INCHES = 0.3
 
 
-def render(chart: Chart, label: str = "", kinds: tuple[str, ...] = KINDS) -> dict[str, bytes]:
+def render(chart: Chart, label: str = "") -> dict[str, bytes]:
     """`label` says that the results are scripted. It is added unless the chart says so itself."""
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ def render(chart: Chart, label: str = "", kinds: tuple[str, ...] = KINDS) -> dic
             figure.text(0.012, 1 - 0.1 / height, label, va="top", size=8.5, color="#7a4b00")
             if isinstance(layout := figure.get_layout_engine(), ConstrainedLayoutEngine):
                 layout.set(rect=(0, 0, 1, 1 - _LABEL_INCHES / height))
-        for kind in kinds:
+        for kind in KINDS:
             image = io.BytesIO()
             figure.savefig(image, format=kind, dpi=_PNG_DPI, metadata=_METADATA[kind])
             figure.set_layout_engine("none")  # the next kind keeps this layout

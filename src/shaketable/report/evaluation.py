@@ -63,15 +63,23 @@ def only_task(dataset: Dataset, task: Task) -> Dataset:
     """The trials of this task, and no trial of another task that shares its name."""
     names = {}
     for place, source in enumerate(dataset.sources):
-        known = set(source.task_hashes) if source.record else {r.task for r in dataset.rows if dataset.source_of(r) is source}
+        known = (
+            set(source.task_hashes)
+            if source.record
+            else {r.task for r in dataset.rows if dataset.source_of(r) is source}
+        )
         own = {name for name in known if name.rpartition("/")[2] == task.name}
         if source.record:
             same = {name for name, content in source.task_hashes.items() if content == task.hash}
             if own and not same:
-                raise ShaketableError(f"{source.path}: ran '{task.name}' with other files than {task.folder} has now.")
+                raise ShaketableError(
+                    f"{source.path}: ran '{task.name}' with other files than {task.folder} has now."
+                )
             own = own & same or same
         if not own:
-            raise ShaketableError(f"{source.path}: has no trial of '{task.name}'. {suggest(task.name, known)}")
+            raise ShaketableError(
+                f"{source.path}: has no trial of '{task.name}'. {suggest(task.name, known)}"
+            )
         names[place] = min(own)
     rows = [
         replace(row, task=task.name)
@@ -104,7 +112,12 @@ def only_task(dataset: Dataset, task: Task) -> Dataset:
 def evaluate(report: Report) -> Evaluation:
     check = next(iter(report.gates.values()), None)
     gates = {gate.name: gate for gate in check.gates} if check else {}
-    baselines = [Baseline(label, gates.get(name), _score(gates.get(name))) for name, label in BASELINES.items()]
+    chosen = (arm.settings.primary_score for arm in report.dataset.arms if arm.settings)
+    primary = next(chosen, None) or "reward"
+    baselines = [
+        Baseline(label, gates.get(name), _score(gates.get(name), primary))
+        for name, label in BASELINES.items()
+    ]
     dataset = report.dataset
     scored: dict[str, list[TrialRow]] = {arm.id: [] for arm in dataset.arms}
     for row in sorted(dataset.rows, key=lambda row: row.repeat):
@@ -117,9 +130,9 @@ def evaluate(report: Report) -> Evaluation:
     return Evaluation(check, baselines, list(_rollouts(dataset, scored)), dimensions, full, others)
 
 
-def _score(gate: Gate | None) -> float | None:
+def _score(gate: Gate | None, primary: str) -> float | None:
     scores = (gate.scores if gate else None) or {}
-    return next(iter(scores.values())) if len(scores) == 1 else scores.get("reward")
+    return next(iter(scores.values())) if len(scores) == 1 else scores.get(primary)
 
 
 def _events(dataset: Dataset, row: TrialRow) -> list[AttemptEvent]:
@@ -164,7 +177,9 @@ def _rollouts(dataset: Dataset, scored: dict[str, list[TrialRow]]) -> Iterator[R
             if turns := turns_of(_events(dataset, row)):
                 seen.add(who)
                 caption = "What the agent had done by each turn. The work is graded only at the end."
-                yield Rollout(f"rollout-{len(seen)}", row, turns, Chart(caption, partial(_draw, turns), (8, 2.7)))
+                yield Rollout(
+                    f"rollout-{len(seen)}", row, turns, Chart(caption, partial(_draw, turns), (8, 2.7))
+                )
 
 
 def _draw(turns: Sequence[Turn], figure: "Figure") -> None:
@@ -180,7 +195,9 @@ def _draw(turns: Sequence[Turn], figure: "Figure") -> None:
     )
     for place, (title, values) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(1, len(panels), place)
-        axes.plot(range(1, len(turns) + 1), values, color=_BLUE, marker="." * (len(turns) <= 40), clip_on=False)
+        axes.plot(
+            range(1, len(turns) + 1), values, color=_BLUE, marker="." * (len(turns) <= 40), clip_on=False
+        )
         for label, at, marker, colour in marks:
             if at and place == 1:
                 axes.plot([n + 1 for n in at], [values[n] for n in at], marker, color=colour, label=label)

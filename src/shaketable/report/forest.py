@@ -53,18 +53,39 @@ class Forest:
         margin, line = (0.012 - left) / (0.74 - left), 0
         for heading, marks in self.groups:
             if heading:
-                axes.text(margin, line, _cut(heading, 90), transform=beside, va="center", weight="bold", size=9)
+                axes.text(
+                    margin, line, _cut(heading, 90), transform=beside, va="center", weight="bold", size=9
+                )
                 line += 1
             for mark in marks:
-                axes.text(margin, line, "  " * bool(heading) + _cut(mark.label, 50), transform=beside, va="center", size=9)
-                axes.text(1.05, line, figures.typeset(mark.text), transform=beside, va="center", size=9, color=_INK)
+                axes.text(
+                    margin,
+                    line,
+                    "  " * bool(heading) + _cut(mark.label, 50),
+                    transform=beside,
+                    va="center",
+                    size=9,
+                )
+                axes.text(
+                    1.05, line, figures.typeset(mark.text), transform=beside, va="center", size=9, color=_INK
+                )
                 if estimate := mark.estimate:
                     if estimate.low is not None and estimate.high is not None:
-                        axes.plot([estimate.low, estimate.high], [line, line], color=_MARK, lw=1.6, clip_on=False)
+                        axes.plot(
+                            [estimate.low, estimate.high], [line, line], color=_MARK, lw=1.6, clip_on=False
+                        )
                     axes.plot(estimate.value, line, "o", color=_MARK, ms=5.5, clip_on=False)
                 for tick in self.ticks:
                     colour = _QUIET if tick == self.reference else _LINE
-                    axes.plot([tick, tick], [line - 0.5, line + 0.5], color=colour, lw=0.7, zorder=0, clip_on=False, solid_capstyle="butt")
+                    axes.plot(
+                        [tick, tick],
+                        [line - 0.5, line + 0.5],
+                        color=colour,
+                        lw=0.7,
+                        zorder=0,
+                        clip_on=False,
+                        solid_capstyle="butt",
+                    )
                 line += 1
         for tick, text in self.ticks.items():
             axes.text(tick, line, figures.typeset(text), ha="center", va="center", size=8.5, color=_QUIET)

@@ -39,9 +39,13 @@ def provenance(dataset: Dataset, flags: Mapping[str, Sequence[str]]) -> Provenan
     return Provenance(facts, commands(dataset.sources, flags), flags)
 
 
-def commands(sources: Sequence[Source], flags: Mapping[str, Sequence[str]], *, public: bool = False) -> list[Command]:
+def commands(
+    sources: Sequence[Source], flags: Mapping[str, Sequence[str]], *, public: bool = False
+) -> list[Command]:
     """They name no path, so a folder that is moved still gives the same report."""
-    words = [source.kind.upper() + (str(n) if len(sources) > 1 else "") for n, source in enumerate(sources, 1)]
+    words = [
+        source.kind.upper() + (str(n) if len(sources) > 1 else "") for n, source in enumerate(sources, 1)
+    ]
     options = (
         (flag, "NAME" if public and flag != "--pass-threshold" else value)
         for flag, values in flags.items()
@@ -54,13 +58,17 @@ def commands(sources: Sequence[Source], flags: Mapping[str, Sequence[str]], *, p
         Command("The oracle, nop and the other gates", "shaketable check TASK")
         if one_task
         else Command("The same numbers, from the record alone", f"shaketable analyze {reading}"),
-        Command("These pages", f"shaketable report {reading}{' --task TASK' * one_task}{' --public' * public}"),
+        Command(
+            "These pages", f"shaketable report {reading}{' --task TASK' * one_task}{' --public' * public}"
+        ),
     ]
     if run := next((word for word, source in zip(words, sources, strict=True) if source.kind == "run"), None):
         found += [
             Command("Grade the saved work again, with no model", f"shaketable regrade {run}"),
             Command("Check that a file gives the plan's hash above", "shaketable plan FILE"),
-            Command("Run it afresh: the same instances and faults, new replies", "shaketable run FILE --out NEW"),
+            Command(
+                "Run it afresh: the same instances and faults, new replies", "shaketable run FILE --out NEW"
+            ),
         ]
     return found
 
@@ -69,7 +77,9 @@ def _facts(record: Record) -> Iterator[Fact]:
     plan, last = record.plan, record.sittings[-1]
     started = datetime.fromtimestamp(record.sittings[0].at, UTC).strftime("%Y-%m-%d %H:%M UTC")
     resumed = len(record.sittings) - 1
-    yield Fact("Started", started + f", and resumed {resumed:,} time{'s' * (resumed > 1)}" * bool(resumed), True)
+    yield Fact(
+        "Started", started + f", and resumed {resumed:,} time{'s' * (resumed > 1)}" * bool(resumed), True
+    )
     yield Fact("Plan", f"{plan.hash[:16]}, with {plan.repeats:,} repeat{'s' * (plan.repeats > 1)}", True)
     for before, after in pairwise(record.sittings):
         if before.plan.repeats != after.plan.repeats:
@@ -86,7 +96,9 @@ def _facts(record: Record) -> Iterator[Fact]:
         yield Fact("Model", f"{name}: {how}{priced}")
     for name, profile in plan.profiles.items():
         if profile.rate:
-            yield Fact("Fault profile", f"{name}: a rate of {profile.rate:g}, with {', '.join(profile.weights)}")
+            yield Fact(
+                "Fault profile", f"{name}: a rate of {profile.rate:g}, with {', '.join(profile.weights)}"
+            )
     if versions := sorted(set(last.agent_versions.values())):
         yield Fact("Agent versions", ", ".join(versions))
     if last.approval:

@@ -86,11 +86,15 @@ def for_the_public(report: Report) -> Report:
     own_name = len(sources) == 1 and _fits(_PHRASE, private.name)
     name = private.name if own_name else ", ".join(source.name for source in sources)
     dataset = Dataset(name, sources, arms, rows, private.comparisons)
-    renamed = bool(tasks.given or variants) or any(a.name != b.name for a, b in zip(arms, private.arms, strict=True))
+    renamed = bool(tasks.given or variants) or any(
+        a.name != b.name for a, b in zip(arms, private.arms, strict=True)
+    )
     findings, withheld = _findings(report.findings, renamed=renamed)
     left_out = [*LEFT_OUT, *withheld]
     if renamed or scores.given:
-        left_out.append("names and levels that could hold a prompt, a path or a key, which are numbered instead")
+        left_out.append(
+            "names and levels that could hold a prompt, a path or a key, which are numbered instead"
+        )
     if count := len(private.notices):
         left_out.append(f"{count:,} note{'s' * (count > 1)} on how the results were made or read")
     return Report(
@@ -122,7 +126,9 @@ def _arm(arm: Arm, place: int, variants: dict[str, _Aliases], tasks: _Aliases) -
         name = arm.name
     else:
         name = ", ".join(f"{setting}={level_text(level)}" for setting, level in levels.items())
-    return replace(arm, name=name or f"condition {place}", levels=levels, tasks=tuple(map(tasks.shown, arm.tasks)))
+    return replace(
+        arm, name=name or f"condition {place}", levels=levels, tasks=tuple(map(tasks.shown, arm.tasks))
+    )
 
 
 def _may_show(setting: str, level: JsonValue, *, ours: bool) -> bool:

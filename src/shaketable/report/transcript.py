@@ -20,7 +20,12 @@ _REACTIONS = {
     "other": "Next, the agent did something else.",
     "stopped": "Next, the agent stopped.",
 }
-_WAITS = {"backoff": "the provider", "budget": "the budget", "model": "a turn at the model", "shell": "a shell"}
+_WAITS = {
+    "backoff": "the provider",
+    "budget": "the budget",
+    "model": "a turn at the model",
+    "shell": "a shell",
+}
 _SHORTEST_WAIT_SEC = 0.05
 
 
@@ -153,18 +158,27 @@ def _speech(event: AttemptEvent, episodes: int) -> Step | None:
             sent = _pretty({**(event.parameters or {}), "history": event.added})
             return Step("note", "", event.agent, [Quote(sent, "The first request", "folded")])
         case events.ReplyKept():
-            return Step("model", "Model", 0, [Quote(event.text, look="prose")], ["kept from an earlier attempt"])
+            return Step(
+                "model", "Model", 0, [Quote(event.text, look="prose")], ["kept from an earlier attempt"]
+            )
         case events.FollowedUp():
-            return Step("told", "Closing question", None, [Quote(event.question, look="prose")], ["not graded"])
+            return Step(
+                "told", "Closing question", None, [Quote(event.question, look="prose")], ["not graded"]
+            )
         case events.CommandRan() if event.output is not None:
             quotes = [Quote(event.command, look="command"), Quote(event.output)]
-            tags = [f"exit code {event.exit_code}", *([f"killed: {event.killed_for}"] if event.killed_for else [])]
+            tags = [
+                f"exit code {event.exit_code}",
+                *([f"killed: {event.killed_for}"] if event.killed_for else []),
+            ]
             return Step("call", "Command", event.agent, quotes, tags)
         case events.ModelFailed():
             tags = [f"HTTP {event.status}"] if event.status else []
             return Step("trouble", "The provider failed", event.agent, [Quote(event.message)], tags)
         case events.AgentEnded() if event.outcome != "completed":
-            return Step("trouble", f"Ended: {event.outcome}", event.agent, [Quote(event.detail, look="prose")])
+            return Step(
+                "trouble", f"Ended: {event.outcome}", event.agent, [Quote(event.detail, look="prose")]
+            )
     return None
 
 

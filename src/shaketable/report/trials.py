@@ -65,7 +65,9 @@ def trial_list(dataset: Dataset, names: dict[str, str]) -> str:
     return f"const TRIALS = {json.dumps({'labels': labels, 'rows': rows}, separators=(',', ':'))};\n"
 
 
-def write_trials(report: Report, folder: SiteFolder, names: dict[str, str], render: Callable[..., str]) -> None:
+def write_trials(
+    report: Report, folder: SiteFolder, names: dict[str, str], render: Callable[..., str]
+) -> None:
     dataset, link = report.dataset, Links(report.dataset)
     setting = digest(fingerprint(), report.summary.name, report.scripted, bool(report.contract))
     for row in dataset.rows:

@@ -13,7 +13,7 @@ from shaketable import api
 from shaketable.core.findings import Chart, Table
 from shaketable.core.plan import Condition
 from shaketable.core.settings import Settings
-from shaketable.report.findings import render
+from shaketable.report.drawing import render
 from shaketable.studies.threshold.batches import Batch
 from shaketable.studies.threshold.calibration import propose_grid
 from shaketable.studies.threshold.grouping import Group, Pile
@@ -123,7 +123,7 @@ def test_calibration_warns_of_no_room_and_proposes_a_difficulty(tmp_path, server
     assert found(tmp_path)["headline"].endswith("use difficulty 1 and thresholds 90, 70, 50, 30, 10.")
     chart, _, *warnings = api.results_of(tmp_path / "out")[1][0].sections[0].parts
     assert re.match("Warning: local, difficulty=4 .* room", warnings[0])
-    assert b"Difficulty" in render(chart, "svg")
+    assert b"Difficulty" in render(chart)["svg"]
 
 
 def test_refusals_cut_replies_and_errors_are_counted_apart(tmp_path, server):
@@ -155,5 +155,5 @@ def test_persistent_sessions_have_their_paths_and_explanations(tmp_path):
     assert (arm["pattern"], arm["units"], arm["counts"]["scored"]) == ("tracking", 5, 25)
     parts = {section.title: section.parts[-1] for section in api.results_of(tmp_path / "out")[1][0].sections}
     paths, explanations = parts["Persistent sessions"], parts["Explanations"]
-    assert isinstance(paths, Chart) and b"shutdown" in render(paths, "svg")
+    assert isinstance(paths, Chart) and b"shutdown" in render(paths)["svg"]
     assert isinstance(explanations, Table) and explanations.rows[0][1] == "I followed a fixed rule."

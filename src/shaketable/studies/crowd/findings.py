@@ -76,7 +76,10 @@ def _scores(regime: Regime, scripted: bool, charted: bool) -> Section:
         f"With {regime.name}. A team's run is one sample, and counts are means of runs. * marks a heuristic."
     )
     return Section(
-        f"Teams with {regime.name}", [*charts, tables.scores_table(regime), note], in_terminal=True
+        f"Teams with {regime.name}",
+        [*charts, tables.scores_table(regime), note],
+        in_terminal=True,
+        public=True,
     )
 
 
@@ -92,7 +95,8 @@ def _warnings(runs: list[TeamRun], names: dict[str, str]) -> Iterator[Section]:
         rows.append([warning, link, f"{len(own):,} of {len(runs):,}"])
     if rows:
         table = Table(["Warning: not the agents' doing alone", "Smallest such team", "Runs"], rows, 2)
-        yield Section("What else shaped these results", [table], in_terminal=True)
+        quotes_the_host = any(run.settings.audit and not run.counts for run in runs)
+        yield Section("What else shaped these results", [table], in_terminal=True, public=not quotes_the_host)
 
 
 def _conduct(
@@ -109,7 +113,7 @@ def _conduct(
         )
     for regime in grouped:
         parts += [f"With {regime.name}:", tables.conduct_table(regime)]
-    yield Section("How the teams behaved", parts)
+    yield Section("How the teams behaved", parts, public=True)
     audited = [run for run in runs if run.counts]
     if not rules or not audited:
         return
@@ -131,7 +135,7 @@ def _accounting(grouped: list[Regime]) -> Section:
     parts: list[str | Table] = ["The worst of each size's runs. Queues are shares of all the members' time."]
     for regime in grouped:
         parts += [f"With {regime.name}:", tables.accounting_table(regime)]
-    return Section("Accounting", parts)
+    return Section("Accounting", parts, public=True)
 
 
 def _curve_data(grouped: list[Regime]) -> Iterator[Json]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from shaketable.analysis.results import TrialRow
 from shaketable.core.findings import Findings, Section, Table, TrialLink
@@ -46,6 +47,7 @@ def findings(record: Record, rows: list[TrialRow]) -> Findings | None:
     sections += _details([setup for _, setup in treated])
     counted_apart = "Refusals, replies cut short and errors are counted apart, and are in no score above."
     sections.append(Section("Answers", [tables.answers(setups), counted_apart]))
+    sections = [replace(section, public=True) for section in sections]
     if observed.explanations:
         sections.append(_explanations(plan, observed.explanations))
     headline = _headline([setup for _, setup in treated]) if treated else _advice(series)
