@@ -13,6 +13,7 @@ _STYLE = {
     "text.parse_math": False,
     "font.family": "sans-serif",
     "font.size": 10,
+    "lines.solid_capstyle": "butt",  # any other cap draws an interval longer than it is
 }
 _METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None, "Creator": None}, "png": {"Software": None}}
 _LABEL_INCHES = 0.3

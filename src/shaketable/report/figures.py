@@ -101,7 +101,7 @@ def signed(text: str) -> str:
 
 
 def mean_count(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}".removesuffix(".0")
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
 def duration(seconds: float) -> str:

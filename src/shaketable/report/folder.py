@@ -11,7 +11,7 @@ _OURS = b'name="generator" content="Shaketable'
 _PUBLIC = _OURS + b' (public)"'
 _HEAD_BYTES = 1024
 _PAGE = re.compile(r"(\d+-)?[0-9a-f]{16}(-\d+)?\.html")
-_FIGURE = re.compile(r'href="(figures/[\w-]+\.(?:svg|png))"')
+_LINKED = re.compile(r'<a href="(figures/[\w-]+\.(?:svg|png)|plan\.json)"')
 _FOLDERS = ("trials", "conditions", "figures")
 
 
@@ -73,7 +73,7 @@ class SiteFolder:
         }
         for page in ("index.html", "results.html"):
             if _OURS in _head(self.path / page):
-                names |= {page, *_FIGURE.findall((self.path / page).read_text("utf-8", "replace"))}
+                names |= {page, *_LINKED.findall((self.path / page).read_text("utf-8", "replace"))}
         return names
 
 

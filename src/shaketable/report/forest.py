@@ -116,7 +116,12 @@ def forests(summary: Summary) -> Iterator[Forest]:
 def label_of(condition: ConditionSummary, summary: Summary) -> str:
     unmarked = condition.scripted and "scripted" not in condition.name
     mixed = unmarked and not all(other.scripted for other in summary.conditions)
-    return f"{condition.name} (scripted)" if mixed else condition.name
+    return _plain(condition.name) + " (scripted)" * mixed
+
+
+def _plain(name: str) -> str:
+    """A model's name speaks for itself."""
+    return ", ".join(part.removeprefix("model=") for part in name.split(", "))
 
 
 def by_baseline(summary: Summary, contrasts: Sequence[ContrastSummary]) -> dict[str, list[ContrastSummary]]:
@@ -124,7 +129,7 @@ def by_baseline(summary: Summary, contrasts: Sequence[ContrastSummary]) -> dict[
     groups = defaultdict(list)
     for contrast in contrasts:
         _, baseline, _ = split_names(names[contrast.baseline_id], names[contrast.condition_id])
-        groups[f"Against {baseline}{'' if contrast.planned else ' (exploratory)'}"].append(contrast)
+        groups[f"Against {_plain(baseline)}{'' if contrast.planned else ' (exploratory)'}"].append(contrast)
     return groups
 
 

@@ -15,6 +15,14 @@ class Headline:
 
 
 def headline(summary: Summary) -> Headline:
+    found = _finding(summary)
+    if missing := sum(condition.missing for condition in summary.conditions):
+        gap = f"Of {summary.planned:,} trials, {missing:,} ha{'s' if missing == 1 else 've'} no score."
+        return Headline(found.finding, f"{found.caution} {gap}".strip())
+    return found
+
+
+def _finding(summary: Summary) -> Headline:
     scored = [condition for condition in summary.conditions if condition.pass_rate]
     if not scored:
         return Headline("No trial has a score, so there is no finding.")
@@ -103,10 +111,10 @@ def _caution(chosen: ContrastSummary, count: int, *, any_differ: bool) -> str:
     if chosen.p_holm is None:
         return said
     p = figures.p_value(chosen.p_holm)
-    p = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+    p = (f"p < {p[1:]}" if p.startswith("<") else f"p = {p}").replace(" ", "\N{NO-BREAK SPACE}")
     verdict = "is unlikely to" if chosen.p_holm < _SIGNIFICANT else "could still"
     lead = "Allowing for their number, chance" if count > 1 else "Chance"
     said += f" {lead} alone {verdict} explain it ({'Holm ' * (count > 1)}{p})."
     if (bounds := chosen.difference_bounds) and bounds.worst <= 0 <= bounds.best:
-        said += " The missing trials could undo it."
+        said += " Missing trials could undo it."
     return said

@@ -1,6 +1,7 @@
 """The templates, and what they may call."""
 
 import hashlib
+import re
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -64,6 +65,7 @@ def templates() -> jinja2.Environment:
     pages.filters.update(
         cell=_cell,
         clipped=_clipped,
+        with_code=_with_code,
         n=lambda count: f"{count:,}",
         counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         first_few=lambda items, count: list(islice(items, count)),
@@ -75,6 +77,22 @@ def _cell(text: str) -> Markup:
     """An estimate, with its interval in a quieter hand."""
     value, bracket, rest = figures.typeset(figures.printable(text)).partition(" (")
     return Markup('{} <span class="ci">({}</span>').format(value, rest) if bracket else Markup.escape(value)
+
+
+def _with_code(markdown: str) -> Markup:
+    """Paragraphs and code are set as such. All else stays as it was written."""
+    blocks = []
+    for place, part in enumerate(re.split(r"(?m)^```.*$", figures.printable(_clipped(markdown)))):
+        if place % 2:
+            blocks.append(Markup("<pre>{}</pre>").format(part))
+            continue
+        for paragraph in filter(str.strip, re.split(r"\n\s*\n|\n(?=\s*(?:[-*#|]|\d+\.))", part)):
+            spans = enumerate(re.split(r"`([^`]+)`", paragraph))
+            text = Markup().join(
+                Markup("<code>{}</code>").format(span) if n % 2 else span for n, span in spans
+            )
+            blocks.append(Markup("<p>{}</p>").format(text))
+    return Markup().join(blocks)
 
 
 def _clipped(text: str) -> str:

@@ -91,7 +91,7 @@ def _facts(record: Record) -> Iterator[Fact]:
     more = len(plan.tasks) - len(tasks)
     yield Fact("Tasks", ", ".join(tasks) + f", and {more:,} more" * bool(more))
     for name, model in plan.models.items():
-        how = "scripted" if model.scripted else f"{model.id}, over {model.api}"
+        how = "follows fixed rules" if model.scripted else f"{model.id}, over {model.api}"
         priced = f"; prices of {model.prices.date}, from {model.prices.source}" if model.prices else ""
         yield Fact("Model", f"{name}: {how}{priced}")
     for name, profile in plan.profiles.items():

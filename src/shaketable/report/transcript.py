@@ -40,7 +40,7 @@ class Quote:
 
 @dataclass
 class Step:
-    kind: str  # told, model, call, fault, note or trouble
+    kind: str  # told, model, call, fault, aside or trouble
     title: str
     agent: int | None = None
     quotes: list[Quote] = field(default_factory=list)
@@ -156,7 +156,7 @@ def _speech(event: AttemptEvent, episodes: int) -> Step | None:
             return Step("told", title, quotes=[Quote(event.instruction, look="prose")])
         case events.ModelAsked(request=1, agent=0):
             sent = _pretty({**(event.parameters or {}), "history": event.added})
-            return Step("note", "", event.agent, [Quote(sent, "The first request", "folded")])
+            return Step("aside", "", event.agent, [Quote(sent, "The first request", "folded")])
         case events.ReplyKept():
             return Step(
                 "model", "Model", 0, [Quote(event.text, look="prose")], ["kept from an earlier attempt"]
@@ -203,7 +203,7 @@ def _aside(event: AttemptEvent) -> Step | None:
             said = "This agent's workspace was picked for grading."
         case _:
             return None
-    return Step("note", "", agent, notes=[said])
+    return Step("aside", "", agent, notes=[said])
 
 
 def _pretty(value: Json) -> str:
