@@ -14,7 +14,8 @@ from shaketable.run.gates.saved import save_gates
 from shaketable.tasks.loading import load_task
 
 PLACES = (  # noqa: SIM905 (a list would take a line for each)
-    "instruction document fixture solution shortcut command file reply reasoning system body level model setting"
+    "instruction document fixture solution shortcut command file reply reasoning system body level model "
+    "setting"
 ).split()
 KEY = "sk-PLANTED-key-0123456789"
 
