@@ -52,6 +52,10 @@ class Consumption(Frozen):
     disk_mb: float
     processes: int  # and threads
 
+    def since(self, start: "Consumption") -> "Consumption":
+        sums = ("cpu_sec", "read_mb", "written_mb")
+        return self.model_copy(update={name: getattr(self, name) - getattr(start, name) for name in sums})
+
     @classmethod
     def total(cls, each: Sequence["Consumption"]) -> "Consumption":
         return cls(**{name: sum(getattr(one, name) for one in each) for name in cls.model_fields})

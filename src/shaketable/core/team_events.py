@@ -24,7 +24,7 @@ class Sampled(Event):
     """Shares and the lag speak of the time since the sample before."""
 
     type: Literal["sampled"] = "sampled"
-    sandbox: Consumption | None  # over all of the team's workspaces; None where that can't be told
+    sandbox: Consumption | None  # of all workspaces since the team's start; None if that can't be told
     machine_busy: float  # the share of all cores
     machine_free_mb: float
     our_cpu_sec: float

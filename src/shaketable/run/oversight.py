@@ -36,12 +36,14 @@ class Oversight:
         self._now = asyncio.get_running_loop().time
         self.began = self.ended = self._now()
         self._ticks, self._our_cpu = (0, 0), 0.0
+        self._at_first: Consumption | None = None
 
     async def watch(self, work: Callable[[float], Awaitable[Result]], timeout_sec: float) -> Result:
         """`work` is given the moment from which the deadline counts."""
         settings = self._settings
         if not settings.accounted:
             return await work(self.began)
+        self._at_first = await self._consumption()
         self._ticks, self._our_cpu = cpu_ticks(), time.process_time()
         try:
             async with asyncio.TaskGroup() as group:
@@ -74,24 +76,26 @@ class Oversight:
             await self._sample(max(0, self._now() - due))
 
     async def _sample(self, lag_sec: float) -> None:
-        workspaces = self._workspaces
-        if workspaces.audit:
-            workspaces.audit.check()
-        told = await asyncio.gather(
-            *(box.consumption() for box in workspaces.sandboxes), return_exceptions=True
-        )
-        each = [one for one in told if isinstance(one, Consumption)]
+        if self._workspaces.audit:
+            self._workspaces.audit.check()
+        used = await self._consumption()
         (idle, ticks), (idle_before, ticks_before) = (now := cpu_ticks()), self._ticks
         self._ticks = now
         self._emit(
             Sampled(
-                sandbox=Consumption.total(each) if len(each) == len(told) else None,
+                sandbox=used.since(self._at_first) if used and self._at_first else None,
                 machine_busy=min(1, max(0, 1 - (idle - idle_before) / max(1, ticks - ticks_before))),
                 machine_free_mb=free_memory_mb(),
                 our_cpu_sec=time.process_time() - self._our_cpu,
                 our_lag_sec=lag_sec,
             )
         )
+
+    async def _consumption(self) -> Consumption | None:
+        asked = (sandbox.consumption() for sandbox in self._workspaces.sandboxes)
+        told = await asyncio.gather(*asked, return_exceptions=True)  # they may have been stopped
+        each = [one for one in told if isinstance(one, Consumption)]
+        return Consumption.total(each) if len(each) == len(told) else None
 
     async def _keep_photographing(self, every_sec: float) -> None:
         for number in range(1, MOST_SNAPSHOTS + 1):

@@ -67,7 +67,7 @@ def regimes(plan: Plan, runs: list[TeamRun]) -> list[Regime]:
                 grouped[settings.allowance][task, names[condition.id]].append(Point(settings.team_size, own))
     return [
         Regime(
-            _regime_name(allowance),
+            regime_name(allowance),
             [
                 Curve(name, task, sorted(points, key=lambda p: p.size))
                 for (task, name), points in curves.items()
@@ -97,7 +97,7 @@ def _curve_names(plan: Plan) -> dict[str, str]:
     return names
 
 
-def _regime_name(allowance: TeamAllowance) -> str:
+def regime_name(allowance: TeamAllowance) -> str:
     amounts = {"tokens": allowance.tokens, "tool calls": allowance.tool_calls}
     listed = " and ".join(f"{amount:,} {name}" for name, amount in amounts.items() if amount)
     if not listed:

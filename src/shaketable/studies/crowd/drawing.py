@@ -30,19 +30,12 @@ def legend(figure: "Figure", styles: Mapping[str, tuple[str, str]]) -> None:
 
 def plain_numbers(axis: "Axis") -> None:
     """For a logarithmic axis, however few powers of ten it spans."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
     low, high = axis.get_view_interval()
-    steps = (
-        (1,)
-        if high > 200 * low
-        else (1, 3)
-        if high > 20 * low
-        else (1, 2, 5)
-        if high > 4 * low
-        else range(1, 10)
-    )
-    axis.set_major_locator(LogLocator(subs=tuple(steps), numticks=6 if steps == (1,) else 99))
+    steps = (1,) if high > 200 * low else (1, 3) if high > 20 * low else (1, 2, 5)
+    spread = LogLocator(subs=steps, numticks=6 if steps == (1,) else 99)
+    axis.set_major_locator(spread if high > 5 * low else MaxNLocator(4))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: _compact(value)))
 

@@ -10,6 +10,7 @@ from shaketable.core.audit import Touch
 from shaketable.core.findings import Chart
 from shaketable.record.reading import Record
 from shaketable.studies.crowd.accounting import Episode
+from shaketable.studies.crowd.curves import regime_name
 from shaketable.studies.crowd.drawing import legend, shortened, tidy
 from shaketable.studies.crowd.file_rules import file_labels
 from shaketable.studies.crowd.runs import TeamRun, touches_of
@@ -29,8 +30,8 @@ _INKS = {  # in the order of drawing
 
 def timeline(record: Record, run: TeamRun, name: str) -> Chart:
     caption = (
-        f"Who touched what in one run: {name}. From the top: each agent's touches; how many agents were at "
-        "the busiest files and folders; and the load."
+        f"Who touched what in one run: {name}, with {regime_name(run.settings.allowance)}. From the top: "
+        "each agent's touches; how many agents were at the busiest files and folders; and the load."
     )
     return Chart(caption, partial(_draw, record, run, name), (9, 7.6))
 
