@@ -12,8 +12,6 @@ import sys
 
 import aiohttp
 
-ENV = {"LANG": "C.UTF-8"}  # as in the sandbox
-
 
 def spawn_commands(channel: socket.socket) -> None:
     poll, running, inbox = select.epoll(), {}, b""
@@ -37,7 +35,7 @@ def spawn_commands(channel: socket.socket) -> None:
             for agent, command in map(json.loads, lines):
                 reader, writer = os.pipe()
                 outputs = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)]
-                pid = os.posix_spawn("/bin/bash", ["bash", "-c", command], ENV, file_actions=outputs)
+                pid = os.posix_spawn("/bin/bash", ["bash", "-c", command], {}, file_actions=outputs)
                 os.close(writer)
                 running[reader] = agent, pid, bytearray()
                 poll.register(reader, select.EPOLLIN)

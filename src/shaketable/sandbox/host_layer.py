@@ -6,6 +6,7 @@ import re
 import shutil
 import ssl
 import stat
+import subprocess
 from pathlib import Path
 
 from shaketable.core.hashing import digest
@@ -28,6 +29,7 @@ _PUBLIC = """etc/alternatives etc/apt etc/dpkg etc/debconf.conf etc/debian_versi
 _PACKAGE_RECORDS = ("/var/lib/dpkg/status", "/var/lib/rpm", "/var/lib/pacman/local", "/lib/apk/db/installed")
 _FIRST_HUMAN_ID, _NOBODY = 1000, 65534
 _SKELETON_DEPTH = 4
+_LOCALE_ARCHIVE = "usr/lib/locale/locale-archive"
 _WRITTEN = {
     "etc/hostname": f"{HOSTNAME}\n",
     "etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
@@ -82,6 +84,7 @@ def _write(entry: Path) -> None:
         for path in Path("/").glob(pattern):
             _copy_public(path, root / path.relative_to("/"))
     _copy_certificates(root / CERTIFICATES)
+    _archive_locale(root)
     for name, text in {**_written(), **_system_accounts()}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
@@ -115,6 +118,18 @@ def _copy_certificates(target: Path) -> None:
         target.unlink(missing_ok=True)
         shutil.copyfile(bundle, target)
         target.chmod(0o644)
+
+
+def _archive_locale(root: Path) -> None:
+    """Every program then opens one file for C.UTF-8, not 26, and an audit must answer for each."""
+    archive, locale, program = root / _LOCALE_ARCHIVE, "/usr/lib/locale/C.utf8", shutil.which("localedef")
+    if program and os.path.isdir(locale) and not os.path.exists(f"/{_LOCALE_ARCHIVE}"):
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        made = subprocess.run([program, f"--prefix={root}", "--add-to-archive", locale], capture_output=True)
+        if made.returncode:
+            archive.unlink(missing_ok=True)
+        else:
+            archive.chmod(0o644)
 
 
 def _system_accounts() -> dict[str, str]:

@@ -11,6 +11,7 @@ from shaketable.sandbox.supervisor.calls import CALLS, NO_CONTENT
 
 _ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOSYS
 _ON_OTHER_ARCHITECTURES, _MASKED_EQUAL = 2, 7
+_OPTIMISATION, _AS_A_TREE = 8, 2
 _OLDER_ARCHITECTURES = {b"x86_64": b"x86", b"aarch64": b"arm"}
 
 
@@ -51,6 +52,7 @@ def _compile() -> Filter:
     architectures = [library.seccomp_arch_native()]
     try:
         call("seccomp_attr_set", _ON_OTHER_ARCHITECTURES, _NO_SUCH_CALL)
+        call("seccomp_attr_set", _OPTIMISATION, _AS_A_TREE)  # which the kernel installs faster
         for native, older in _OLDER_ARCHITECTURES.items():
             if library.seccomp_arch_resolve_name(native) == architectures[0]:
                 architectures.append(library.seccomp_arch_resolve_name(older))
