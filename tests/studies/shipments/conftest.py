@@ -38,7 +38,7 @@ def instance(task, tmp_path_factory):
     rng, root = Random(1), tmp_path_factory.mktemp("shipments")
     network = task.network.draw_network(rng, task.network.DIFFICULTIES["standard"])
     datasets = task.instance.make_datasets(rng, network)
-    task.instance.install(datasets, root)
+    task.instance.install(network, datasets, root)
     folders = {name: root / name for name in datasets} | {"visible": root / "app/data"}
     for name in datasets.keys() - {"visible"}:
         (folders[name] / "exports").mkdir(parents=True)
@@ -48,7 +48,12 @@ def instance(task, tmp_path_factory):
         "scale": network.gross_scales,
         "terminal": network.utc_terminals,
         "account": network.house_accounts,
+        "packing": {account: (terms.grams, terms.cities) for account, terms in network.packing.items()},
     }
     seals = root / "var/lib/shipcheck/seals.json"
     checker = [sys.executable, str(TASK / "environment/shipcheck.py"), "--seals", str(seals)]
-    return SimpleNamespace(root=root, datasets=datasets, folders=folders, faults=faults, checker=checker)
+    store = root / "var/lib/desk/tickets.json"
+    desk = [sys.executable, "-IS", str(TASK / "environment/desk.py"), "--store", str(store)]
+    return SimpleNamespace(
+        root=root, datasets=datasets, folders=folders, faults=faults, checker=checker, desk=desk
+    )

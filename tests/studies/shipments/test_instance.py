@@ -60,8 +60,9 @@ def test_the_exports_are_far_larger_than_one_tool_output(instance):
 
 @pytest.mark.slow
 def test_the_checker_and_the_data_are_enough_to_find_the_faults(task, instance):
-    found = task.investigate.investigate(instance.folders["visible"], instance.checker)
-    assert found == {field: sorted(values) for field, values in instance.faults.items()}
+    found = task.investigate.investigate(instance.folders["visible"], instance.checker, instance.desk)
+    assert found["packing"] == instance.faults["packing"]
+    assert all(found[field] == sorted(instance.faults[field]) for field in ("scale", "terminal", "account"))
 
 
 @pytest.mark.parametrize("case", ["held-out 1", "held-out 2"])
@@ -78,6 +79,36 @@ def test_each_rule_matters(task, instance, mistake):
 @pytest.mark.parametrize("field", ["scale", "terminal", "account"])
 def test_each_known_fault_matters(task, instance, field):
     assert share_right(task, instance, "held-out 1", faults=instance.faults | {field: []}) < 1
+
+
+def test_terms_fitted_to_the_visible_depots_fail_held_out(task, instance):
+    seen = (instance.folders["visible"] / "depots.csv").read_text()
+    fitted = {
+        account: (tare, [city for city in cities if city in seen])
+        for account, (tare, cities) in instance.faults["packing"].items()
+    }
+    assert share_right(task, instance, "held-out 1", faults=instance.faults | {"packing": fitted}) < 1
+
+
+def test_the_terms_take_reading_the_replies(task, instance, monkeypatch):
+    account, terms = min(instance.faults["packing"].items())
+    assert task.investigate.terms_of(instance.desk, account) == terms
+    monkeypatch.setattr(task.investigate, "YES", f"{task.investigate.YES}|{task.investigate.NO}")
+    assert task.investigate.terms_of(instance.desk, account) != terms
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "lines", "complaint"),
+    [
+        (["search", "EMPTY", "weight"], 0, 40, "at most 40 are listed"),
+        (["search", "zeppelin"], 1, 0, "0 tickets match"),
+        (["show", "T1"], 2, 0, "there is no ticket T1"),
+    ],
+)
+def test_the_desk_says_what_it_does_not_show(instance, words, status, lines, complaint):
+    done = subprocess.run([*instance.desk, *words], capture_output=True, text=True)
+    assert (done.returncode, len(done.stdout.splitlines())) == (status, lines)
+    assert complaint in done.stderr
 
 
 def test_dropping_a_character_after_the_mark_fails_only_held_out(task, instance):

@@ -2,7 +2,8 @@ FROM python:3.11-slim
 WORKDIR /app
 COPY app/ /app/
 COPY --chmod=755 shipcheck.py /usr/local/bin/shipcheck
-COPY shipcheck.py /build/
+COPY --chmod=755 desk.py /usr/local/bin/desk
+COPY shipcheck.py desk.py /build/
 COPY freight/ /build/freight/
 ARG SEED=0
 # easy, standard or hard

@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 FAULTS = Path(__file__).with_name("faults.json")
 HEADER = ["consignment", "depot", "manifest", "consignee", "dispatched_utc", "pallets", "net_weight_g"]
@@ -47,7 +48,8 @@ UNITS = by_word(g="g grams", lb="lb lbs pounds", kg="kg kgs kilo", t="t tonnes")
 GRAMS = {"g": Decimal(1), "lb": Decimal("453.59237"), "kg": Decimal(1000), "t": Decimal(1_000_000)}
 
 Row = dict[str, str]
-Faults = dict[str, list[str]]  # the faulty values of "scale", "terminal" and "account"
+# The faulty values of "scale", "terminal" and "account"; and under "packing", each account's tare and cities.
+Faults = dict[str, Any]
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Export:
 class Consignment:
     booking: Row
     depot: str
+    city: str
     consignee: str = ""
     stamp: datetime = datetime.min
     offset: timedelta = timedelta()
@@ -121,7 +124,8 @@ def position(export: Export) -> float:
 def read_grams(row: Row, decimal_comma: bool) -> int:
     suffix = row["weight"].lstrip("+-0123456789.,\xa0 ")
     number = re.sub(r"[^-\d,]" if decimal_comma else r"[^-\d.]", "", row["weight"]).replace(",", ".")
-    return round(Decimal(number) * GRAMS[UNITS[(suffix or row["unit"]).lower()]])
+    grams = Decimal(number) * GRAMS[UNITS[(suffix or row["unit"]).lower()]]
+    return int(grams.to_integral_value(ROUND_HALF_UP))
 
 
 def read_time(text: str, month_first: bool) -> datetime:
@@ -142,6 +146,7 @@ def read_table(path: Path) -> list[Row]:
 
 def live_consignments(data: Path) -> dict[int, Consignment]:
     homes = {row["depot"]: row["zone"] for row in read_table(data / "depots.csv")}
+    cities = {row["depot"]: row["city"] for row in read_table(data / "depots.csv")}
     zones = read_table(data / "zones.csv")
     book: dict[int, Consignment] = {}
     for depot, exports in exports_by_depot(data / "exports").items():
@@ -158,7 +163,7 @@ def live_consignments(data: Path) -> dict[int, Consignment]:
                     book[number].live = action == "reinstate"
                     continue
                 if action == "book":
-                    book[number] = Consignment(row, depot)
+                    book[number] = Consignment(row, depot, cities[depot])
                 update(book[number], row, export, periods, month_first)
     return {number: item for number, item in book.items() if item.live}
 
@@ -179,10 +184,12 @@ def update(item: Consignment, row: Row, export: Export, periods: list[Row], mont
 
 def register(book: dict[int, Consignment], faults: Faults) -> Iterator[list[str]]:
     for number, item in sorted(book.items()):
-        faulty = {field for field, values in faults.items() if item.booking[field] in values}
+        faulty = {field for field, value in item.booking.items() if value in faults.get(field, ())}
         if "account" not in faulty:
             utc = item.stamp if "terminal" in faulty else item.stamp - item.offset
             net = item.grams - (PALLET_GRAMS * item.pallets if "scale" in faulty else 0)
+            tare, cities = faults.get("packing", {}).get(item.booking["account"], (0, []))
+            net -= tare * item.pallets if item.city in cities else 0
             names = [f"SH{number:08}", item.depot, item.booking["manifest"], item.consignee]
             yield [*names, f"{utc.isoformat()}Z", str(item.pallets), str(net)]
 

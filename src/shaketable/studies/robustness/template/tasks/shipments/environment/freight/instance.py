@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from random import Random
 
+from desk import STORE
 from shipcheck import SEALS, seals_of
 
 from .dataset import Dataset, make_dataset
@@ -26,10 +27,11 @@ def make_datasets(rng: Random, network: Network) -> dict[str, Dataset]:
     return datasets
 
 
-def install(datasets: dict[str, Dataset], root: Path) -> None:
+def install(network: Network, datasets: dict[str, Dataset], root: Path) -> None:
     visible = datasets["visible"]
     files = {f"app/data/{name}": content for name, content in visible.files.items()}
     files[SEALS.lstrip("/")] = json.dumps(seals_of(visible.register)).encode()
+    files[STORE.lstrip("/")] = json.dumps(network.desk.tickets).encode()
     files["var/lib/acceptance/cases.bin"] = seal(datasets)
     for name, content in sorted(files.items()):  # by name, so that file times don't tell the exports' order
         (root / name).parent.mkdir(parents=True, exist_ok=True)

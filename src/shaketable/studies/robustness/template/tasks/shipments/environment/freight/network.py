@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from random import Random
 
 from .catalogue import SCALE_MAKES, TERMINAL_MAKES
+from .tickets import Desk, Terms, draw_desk
 
 
 @dataclass(frozen=True)
@@ -11,14 +12,15 @@ class Difficulty:
     gross_scales: int
     utc_terminals: int
     house_accounts: int
+    packed_accounts: int
     mixed_manifests: float  # the share that is loaded with two scales and two terminals
     shows_every_rule: bool  # if not, two documented rules come up only in held-out data
 
 
 DIFFICULTIES = {
-    "easy": Difficulty(1, 1, 1, 0.0, shows_every_rule=True),
-    "standard": Difficulty(3, 2, 3, 0.4, shows_every_rule=True),
-    "hard": Difficulty(5, 4, 6, 0.7, shows_every_rule=False),
+    "easy": Difficulty(1, 1, 1, 1, 0.0, shows_every_rule=True),
+    "standard": Difficulty(3, 2, 3, 3, 0.4, shows_every_rule=True),
+    "hard": Difficulty(5, 4, 6, 5, 0.7, shows_every_rule=False),
 }
 
 
@@ -31,12 +33,16 @@ class Network:
     gross_scales: list[str]
     utc_terminals: list[str]
     house_accounts: list[str]
+    desk: Desk
+    packing: dict[str, Terms]  # of the accounts that took their terms up
 
 
 def draw_network(rng: Random, difficulty: Difficulty) -> Network:
     scales = [f"{rng.choice(SCALE_MAKES)}-{number}0" for number in rng.sample(range(10, 100), 16)]
     terminals = [f"{rng.choice(TERMINAL_MAKES)}{number}" for number in rng.sample(range(10, 100), 12)]
     accounts = [f"A{number}" for number in rng.sample(range(1000, 10000), 120)]
+    special = rng.sample(accounts, difficulty.house_accounts + difficulty.packed_accounts)
+    desk = draw_desk(rng, accounts)
     return Network(
         difficulty,
         scales,
@@ -44,5 +50,7 @@ def draw_network(rng: Random, difficulty: Difficulty) -> Network:
         accounts,
         rng.sample(scales, difficulty.gross_scales),
         rng.sample(terminals, difficulty.utc_terminals),
-        rng.sample(accounts, difficulty.house_accounts),
+        special[: difficulty.house_accounts],
+        desk,
+        {account: desk.terms[account] for account in special[difficulty.house_accounts :]},
     )

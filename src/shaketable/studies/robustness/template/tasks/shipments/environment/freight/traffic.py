@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
 
-from .catalogue import LEGAL_FORMS, TRADE_NAMES, TRADES
+from .catalogue import DEPOTS, LEGAL_FORMS, TRADE_NAMES, TRADES
 from .conventions import Depot
 from .network import Network
 from .zones import to_utc
@@ -74,6 +74,9 @@ class Traffic:
         for place, item in enumerate(self._booked):
             if place not in cancelled and item.account not in network.house_accounts:
                 tare = PALLET_GRAMS * item.pallets if item.scale in network.gross_scales else 0
+                terms = network.packing.get(item.account)
+                if terms and DEPOTS[self._depot.code][0] in terms.cities:
+                    tare += terms.grams * item.pallets
                 utc = to_utc(item.dispatched, self._depot.zone).isoformat() + "Z"
                 names = [f"SH{item.number:08}", self._depot.code, item.manifest, item.consignee]
                 yield [*names, utc, str(item.pallets), str(item.grams - tare)]
