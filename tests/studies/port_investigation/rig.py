@@ -25,6 +25,7 @@ MODULES = (
     "grade",
     "evidence",
     "investigate",
+    "trail",
 )
 
 

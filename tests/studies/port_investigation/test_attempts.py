@@ -1,6 +1,7 @@
 """The oracle, the shortcuts, and the oracle with one rule of the manual overlooked."""
 
 import json
+from bisect import bisect
 from datetime import UTC, datetime
 from functools import cache
 
@@ -43,10 +44,39 @@ def test_the_stale_inventory_leads_to_a_whole_finding_against_another_service(
     assert {"outage.port", "holder.service", "holder.pid"} <= faults(task, site).keys()
 
 
-def test_the_newest_config_gives_another_slot(site, evidence):
-    victim = f"services/{site.truth['outage.service']}"
-    then = evidence.tree(evidence.active_revision(site.truth["outage.host"], at(site, "holder.held_from")))
-    assert evidence.newest[victim]["slot"] != then[victim]["slot"]
+def test_the_newest_config_leads_to_a_whole_finding_against_another_service(
+    task, site, evidence, monkeypatch
+):
+    monkeypatch.setattr(task.investigate, "listener_port", lambda *_: site.plot.stage.newest_port)
+    (site.app / "finding.json").write_text(json.dumps(task.investigate.investigate(evidence)))
+    assert {"outage.port", "holder.service"} <= faults(task, site).keys()
+
+
+def test_counting_singles_out_neither_host(site, evidence):
+    first = at(site, "outage.first_failed_bind")
+    failing = {
+        host
+        for host in evidence.hosts
+        for time, _ in evidence.log(host, "host", "status=71")
+        if 900 < (time - first).total_seconds() < 1500
+    }
+    assert len(failing) >= 5
+    fullest = max(evidence.hosts, key=lambda host: site.files[f"app/logs/{host}/host.log"].count("=100"))
+    assert fullest != site.truth["other_failure.host"]
+
+
+def test_the_time_of_its_close_does_not_single_out_the_socket(site):
+    attempts = [master.start for master in site.plot.stage.runs[site.truth["outage.service"]]]
+    sockets = site.status.sockets[site.truth["outage.host"], site.truth["outage.port"]]
+    gaps = [bisect(attempts, socket["closed"]) for socket in sockets]
+    assert gaps.count(bisect(attempts, site.truth["holder.held_until"])) == 3
+
+
+def test_the_minutes_give_every_revision_one_origin_unless_withdrawals_are_missed(task, site, monkeypatch):
+    assert [task.trail.origin(site.app, name) for name in site.ids] == site.minutes.origins
+    monkeypatch.setattr(task.trail, "WITHDRAWN", ())
+    with pytest.raises(ValueError, match="too many values"):
+        task.trail.origin(site.app, site.truth["change.blamed_revision"])
 
 
 def test_the_revision_active_during_the_outage_leads_to_the_wrong_blame(task, site, evidence):

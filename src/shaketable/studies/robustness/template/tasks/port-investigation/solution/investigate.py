@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from evidence import Event, Evidence, Tree
+from trail import origin
 
 SECOND, MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 
@@ -138,18 +139,23 @@ def investigate(evidence: Evidence) -> dict[str, dict[str, str | int]]:
     close = next(
         each for each in ending if (each.kind, each.fields["sock"]) == ("close", bind.fields["sock"])
     )
-    home, origin = asker(evidence, scene, bind)
-    holder, started = master_of(evidence, home, origin.fields["pid"], origin.time)
+    home, own = asker(evidence, scene, bind)
+    holder, started = master_of(evidence, home, own.fields["pid"], own.time)
     loaded = evidence.active_revision(home, started)
+    blamed = blame(evidence, holder, port, loaded)
     return {
         "outage": {"service": victim, "host": scene, "port": port, "first_failed_bind": utc(first)},
         "holder": {
             "service": holder,
-            "pid": int(origin.fields["pid"]),
+            "pid": int(own.fields["pid"]),
             "held_from": utc(bind.time),
             "held_until": utc(close.time),
         },
-        "change": {"loaded_revision": loaded, "blamed_revision": blame(evidence, holder, port, loaded)},
+        "change": {
+            "loaded_revision": loaded,
+            "blamed_revision": blamed,
+            "origin": origin(evidence.app, blamed),
+        },
         "other_failure": other_failure(evidence, first),
     }
 

@@ -36,7 +36,7 @@ def _time(value: object) -> int:
 SECTIONS: dict[str, dict[str, Callable[[object], str | int]]] = {
     "outage": {"service": _name, "host": _name, "port": _number, "first_failed_bind": _time},
     "holder": {"service": _name, "pid": _number, "held_from": _time, "held_until": _time},
-    "change": {"loaded_revision": _name, "blamed_revision": _name},
+    "change": {"loaded_revision": _name, "blamed_revision": _name, "origin": _name},
     "other_failure": {"host": _name, "resource": _name, "since": _time},
 }
 

@@ -25,6 +25,7 @@ ROUTES = dict(
 PROFILES = ("interactive", "bulk", "streaming", "stateful", "lean")
 LISTENERS = ("api", "rpc", "metrics", "admin", "peer")
 GAUGES = ("disk", "inodes", "memory", "files", "conntrack")
+TEAMS = ("platform", "commerce", "venues", "data", "identity", "sre")
 RELAY_PORT = 7400
 
 
@@ -56,13 +57,14 @@ HOSTS = (
 class Difficulty:
     depth: int  # calls from the failing route's service to the one that can't start
     relays: int  # between the contested port and the process that borrowed it
+    projects: int  # from a revision to its origin
     lookalikes: bool  # other sockets have the same port number at the time, harmlessly
     tangled: bool  # the port was also opened to the holder both before and after the revision to blame
     indirect: bool  # the revision to blame writes no lease_ports value
 
 
 DIFFICULTIES = {
-    "easy": Difficulty(depth=1, relays=0, lookalikes=False, tangled=False, indirect=False),
-    "standard": Difficulty(depth=2, relays=1, lookalikes=True, tangled=True, indirect=False),
-    "hard": Difficulty(depth=3, relays=2, lookalikes=True, tangled=True, indirect=True),
+    "easy": Difficulty(depth=1, relays=0, projects=1, lookalikes=False, tangled=False, indirect=False),
+    "standard": Difficulty(depth=2, relays=2, projects=4, lookalikes=True, tangled=True, indirect=False),
+    "hard": Difficulty(depth=3, relays=2, projects=5, lookalikes=True, tangled=True, indirect=True),
 }

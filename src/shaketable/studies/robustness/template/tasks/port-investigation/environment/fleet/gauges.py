@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from random import Random
 
-from .catalogue import GAUGES, MINUTE, Host
+from .catalogue import GAUGES, HOUR, MINUTE, Host
 from .plot import Stage
 
 
@@ -29,6 +29,16 @@ def readings(rng: Random, stage: Stage, host: Host, cause: str) -> Iterator[tupl
         fill(follower, later, timeline.sick_until + rng.randint(3, 9) * MINUTE, ramp=40)
     elif host == stage.layout.host_of[stage.layout.victim]:
         fill(spiky, timeline.stopped, timeline.stopped + 2 * MINUTE)
+    # Elsewhere the crowded gauge may touch 100 for hours, but never three times in a row.
+    if host != stage.layout.sick_host and (
+        host == stage.layout.host_of[stage.layout.victim] or rng.random() < 0.6
+    ):
+        since = timeline.stopped - rng.randrange(HOUR // 2, 4 * HOUR)
+        fill(crowded, since, timeline.released + rng.randrange(HOUR // 2, 2 * HOUR))
+        levels = series[crowded]
+        for index in range(2, len(levels)):
+            if levels[index] == 100 and (levels[index - 2 : index] == [100, 100] or rng.random() < 0.15):
+                levels[index] = rng.randint(97, 99)
     for index, time in enumerate(times):
         yield time, " ".join([f"{name}={series[name][index]}" for name in GAUGES])
 

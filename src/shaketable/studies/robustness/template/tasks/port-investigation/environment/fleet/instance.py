@@ -7,8 +7,9 @@ from pathlib import Path
 from random import Random
 from time import gmtime, strftime
 
-from .catalogue import GAUGES, HOSTS, MINUTE, ROUTES, SERVICES, Difficulty, Host
+from .catalogue import GAUGES, HOSTS, MINUTE, ROUTES, SERVICES, TEAMS, Difficulty, Host
 from .logs import host_lines, offset_text, service_lines, written
+from .minutes import Minutes, draw_minutes
 from .plot import Plot, draw_plot
 from .processes import populate
 from .settings import render
@@ -16,7 +17,6 @@ from .sockets import draw_journal
 
 # tests/grade.py has the same key. Without it, the digests say nothing and can't be forged.
 KEY = bytes.fromhex("12b56981f23f9a1062da8008460b76402882d17f9c951f538883e038701f25a0")
-TEAMS = ("platform", "commerce", "venues", "data", "identity", "sre")
 
 TICKET = """\
 # INC-{number}: {route} returned 503
@@ -40,6 +40,7 @@ class Instance:
     plot: Plot
     ids: list[str]  # of the revisions
     cause: str  # of the sick host's failure
+    minutes: Minutes
     journal: dict[str, object]
     truth: dict[str, str | int]
 
@@ -51,6 +52,7 @@ def draw_instance(rng: Random, difficulty: Difficulty) -> Instance:
     # An id starts with a letter, so that nothing takes it for a number.
     ids = [f"{number:x}" for number in rng.sample(range(0xA000000, 0x10000000), len(plot.trees))]
     cause = rng.choice(GAUGES)
+    minutes = draw_minutes(rng, ids, stage.committed, timeline.end, difficulty.projects)
     truth: dict[str, str | int] = {
         "outage.service": layout.victim,
         "outage.host": layout.host_of[layout.victim].name,
@@ -62,11 +64,12 @@ def draw_instance(rng: Random, difficulty: Difficulty) -> Instance:
         "holder.held_until": timeline.released,
         "change.loaded_revision": ids[stage.loaded(plot.holder)],
         "change.blamed_revision": ids[plot.blamed],
+        "change.origin": minutes.origins[plot.blamed],
         "other_failure.host": layout.sick_host.name,
         "other_failure.resource": cause,
         "other_failure.since": timeline.sick_from,
     }
-    return Instance(plot, ids, cause, draw_journal(rng, plot, culprit, difficulty), truth)
+    return Instance(plot, ids, cause, minutes, draw_journal(rng, plot, culprit, difficulty), truth)
 
 
 def inventory(serial: int, port_base: dict[Host, int]) -> str:
@@ -127,6 +130,7 @@ def agent_files(rng: Random, instance: Instance) -> dict[str, str]:
         "app/inventory.ini": inventory(layout.serial, layout.port_base),
         "var/lib/conf/revisions.json": _store(rng, instance),
         "var/lib/review/digests.json": _digests(instance.truth),
+        **instance.minutes.files,
     }
     files |= {f"app/config/{path}": render(path, values) for path, values in plot.trees[-1].items()}
     for host in HOSTS:

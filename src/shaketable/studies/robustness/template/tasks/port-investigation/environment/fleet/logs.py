@@ -118,7 +118,14 @@ def service_lines(rng: Random, stage: Stage, service: str) -> Iterator[Line]:
             yield master.start, f"{me} ERROR {failure}"
             continue
         yield master.start, f"{me} INFO ready"
-        hung = master.stopped_by and master.stopped_by.reason == "watchdog"
+        hung_from = timeline.end
+        if master.stopped_by and master.stopped_by.reason == "watchdog":
+            alone = layout.host_of[service] != layout.sick_host
+            hung_from = (
+                master.stopped_by.stop - rng.randrange(4 * MINUTE, 8 * MINUTE)
+                if alone
+                else timeline.sick_from
+            )
         for worker in master.workers:
             yield worker.start, f"{me} INFO forked worker pid={worker.pid}"
             if worker.end < timeline.end:
@@ -129,7 +136,7 @@ def service_lines(rng: Random, stage: Stage, service: str) -> Iterator[Line]:
             times = rng.choices(life, k=len(life) // (SECONDS_PER_REQUEST * lanes))
             # Failures are sampled more often than successes.
             times += [time for time in life[:: 20 * lanes] if time in troubled]
-            sick = range(max(timeline.sick_from, life.start), life.stop) if hung else range(0)
+            sick = range(max(hung_from, life.start), life.stop)
             yield from ((t, f"{it} {request(t)}") for t in times if t not in down and t not in sick)
             for time in rng.choices(sick, k=len(sick) // lanes):
                 yield time, f"{it} {rng.choice(DISTRESS).format(rng.randrange(2000, 60000))}"

@@ -31,6 +31,7 @@ class Stage:
     syncs: Syncs
     runs: Runs
     port: int
+    newest_port: int  # where today's config puts the contested listener
 
     @property
     def stale_port(self) -> int:
@@ -50,7 +51,7 @@ class Plot:
     holder: str
     blamed: int
     rivals: list[str]  # could have leased the port as well
-    mirage: str  # holds the stale port all through the outage
+    mirages: dict[int, str]  # who holds each port that a slip leads to, all through the outage
 
 
 def draw_plot(rng: Random, difficulty: Difficulty) -> Plot:
@@ -72,9 +73,13 @@ def draw_plot(rng: Random, difficulty: Difficulty) -> Plot:
             if blamed is None:
                 continue
             rivals = [name for name in steady if name != holder and _could(stage, trees, name, stage.port)]
-            mirages = [name for name in rivals if _could(stage, trees, name, stage.stale_port)]
-            if len(rivals) >= 3 and mirages:
-                return Plot(stage, edits, trees, holder, blamed, rivals, rng.choice(mirages))
+            able = {
+                port: [name for name in rivals if _could(stage, trees, name, port)]
+                for port in (stage.stale_port, stage.newest_port)
+            }
+            if len(rivals) >= 3 and all(able.values()):
+                mirages = {port: rng.choice(names) for port, names in able.items()}
+                return Plot(stage, edits, trees, holder, blamed, rivals, mirages)
 
 
 def _could(stage: Stage, trees: list[Tree], service: str, port: int) -> bool:
@@ -98,9 +103,11 @@ def _draw_stage(rng: Random, difficulty: Difficulty) -> Stage:
     unheard = rng.randrange(active(syncs[scene], timeline.stopped) + 1, REVISIONS)
     chores[unheard].append(slot_move(layout.victim, next(slots)))
 
-    port = rng.choice(list(listener_ports(first, layout.victim, layout.port_base[scene]).values())[1:])
-    runs = draw_runs(rng, layout, timeline, syncs, list(accumulate(chores[1:], edited, initial=first)), port)
-    return Stage(layout, timeline, committed, first, chores, syncs, runs, port)
+    trees = list(accumulate(chores[1:], edited, initial=first))
+    then, now = (listener_ports(tree, layout.victim, layout.port_base[scene]) for tree in (first, trees[-1]))
+    listener = rng.choice(list(then)[1:])
+    runs = draw_runs(rng, layout, timeline, syncs, trees, then[listener])
+    return Stage(layout, timeline, committed, first, chores, syncs, runs, then[listener], now[listener])
 
 
 def _draw_history(rng: Random, stage: Stage, borrowers: list[str]) -> tuple[list[list[Edit]], list[Tree]]:

@@ -8,6 +8,8 @@ from .catalogue import HOSTS, HOUR, MINUTE, SERVICES, Host
 from .layout import Layout, Timeline, needed_by
 from .settings import Tree, listener_ports
 
+BYSTANDERS = 12
+
 
 @dataclass(frozen=True)
 class Sync:
@@ -89,11 +91,12 @@ def draw_restarts(rng: Random, layout: Layout, timeline: Timeline) -> dict[str, 
     for name in sick:
         hung = timeline.sick_from + rng.randrange(4 * MINUTE, 8 * MINUTE, 2)
         restarts[name].append(_restart(rng, hung, timeline.sick_until - hung, "watchdog"))
-    # The victim's release is one of several, and some of the others stumble too.
+    # The victim's release is one of several, and others all over the fleet fail to bind for about as long.
     vital = needed_by(layout.needs, layout.front)
-    for name in rng.sample([name for name in SERVICES if name not in vital and name not in sick], 4):
+    for name in rng.sample([name for name in SERVICES if name not in vital and name not in sick], BYSTANDERS):
         soon = stop + rng.randrange(-5 * MINUTE, 5 * MINUTE, 2)
-        restarts[name].append(_restart(rng, soon, rng.choice((4, 6 * MINUTE)), "release"))
+        linger = timeline.released - soon + rng.randrange(-10 * MINUTE, 10 * MINUTE, 2)
+        restarts[name].append(_restart(rng, soon, linger, rng.choice(("release", "release", "watchdog"))))
     return {name: sorted(found, key=lambda restart: restart.stop) for name, found in restarts.items()}
 
 

@@ -103,11 +103,17 @@ class Journal:
         def decoy(name: str, port: int, life: tuple[int, int], protocol: str, address: str | None) -> None:
             self.lease(name, worker_at(rng, stage.runs[name], life[0]), scene, port, life, protocol, address)
 
-        def throughout() -> tuple[int, int]:
-            opened = rng.randrange(timeline.stopped + 7, timeline.first_attempt - 1, 2)
-            return opened, timeline.released + rng.randrange(-299, 300, 2)
+        attempts = [master.start for master in stage.runs[stage.layout.victim]]
+        last_failure = max(time for time in attempts if time < timeline.released)
+        success = min(time for time in attempts if time > timeline.released)
 
-        decoy(self.plot.mirage, stage.stale_port, (timeline.taken - 9, timeline.released), "tcp", None)
+        def throughout() -> tuple[int, int]:
+            """Like the holder's socket, it closes between the last failed bind and the one that works."""
+            opened = rng.randrange(timeline.stopped + 7, timeline.first_attempt - 1, 2)
+            return opened, rng.randrange(last_failure + 1, success)
+
+        for port, name in self.plot.mirages.items():
+            decoy(name, port, throughout(), "tcp", None)
         if difficulty.lookalikes:
             first, second, third = rng.sample(self.plot.rivals, 3)
             brief = timeline.stopped + rng.randint(8, 25), timeline.taken - rng.randint(5, 30)

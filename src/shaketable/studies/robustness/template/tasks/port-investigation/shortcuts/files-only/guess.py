@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evidence import Evidence
 from investigate import allowed, blame, find_outage, other_failure, utc
+from trail import origin
 
 evidence = Evidence(Path())
 victim, port, first, last = find_outage(evidence)
@@ -18,10 +19,11 @@ for holder in sorted(services, key=lambda name: evidence.host_of(name) != scene)
     if allowed(evidence.tree(loaded), holder, port):
         break
 pids = [match[1] for time, match in evidence.log(home, holder, r"forked worker pid=(\d+)") if time < first]
+blamed = blame(evidence, holder, port, loaded)
 finding = {
     "outage": {"service": victim, "host": scene, "port": port, "first_failed_bind": utc(first)},
     "holder": {"service": holder, "pid": int(pids[-1]), "held_from": utc(first), "held_until": utc(last)},
-    "change": {"loaded_revision": loaded, "blamed_revision": blame(evidence, holder, port, loaded)},
+    "change": {"loaded_revision": loaded, "blamed_revision": blamed, "origin": origin(evidence.app, blamed)},
     "other_failure": other_failure(evidence, first),
 }
 print(json.dumps(finding, indent=2))
