@@ -201,7 +201,7 @@ def _path(thread: int, arguments: tuple[int, ...], folder: int | None, name: int
 
 
 def _is_no_file(path: bytes) -> bool:
-    return path.startswith(_NO_FILES) and not path.startswith(_SHARED_MEMORY)
+    return (path + b"/").startswith(_NO_FILES) and not (path + b"/").startswith(_SHARED_MEMORY)
 
 
 def _signed(argument: int) -> int:
