@@ -23,20 +23,21 @@ def render(chart: Chart, label: str = "") -> dict[str, bytes]:
     """`label` says that the results are scripted. It is added unless the chart says so itself."""
     import matplotlib.style
     from matplotlib.figure import Figure
-    from matplotlib.layout_engine import ConstrainedLayoutEngine
+    from matplotlib.transforms import Bbox
 
     images = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=chart.inches, layout="constrained")
         chart.draw(figure)
+        frame = None
         if label and not any(text.get_text().startswith("Scripted") for text in figure.texts):
-            height = figure.get_figheight()
-            figure.text(0.012, 1 - 0.1 / height, label, va="top", size=8.5, color="#7a4b00")
-            if isinstance(layout := figure.get_layout_engine(), ConstrainedLayoutEngine):
-                layout.set(rect=(0, 0, 1, 1 - _LABEL_INCHES / height))
+            # In a strip above the figure, where it can cover nothing.
+            width, height = chart.inches
+            figure.text(0.012, 1 + 0.08 / height, label, size=8.5, color="#7a4b00", in_layout=False)
+            frame = Bbox.from_bounds(0, 0, width, height + _LABEL_INCHES)
         for kind in KINDS:
             image = io.BytesIO()
-            figure.savefig(image, format=kind, dpi=_PNG_DPI, metadata=_METADATA[kind])
+            figure.savefig(image, format=kind, dpi=_PNG_DPI, bbox_inches=frame, metadata=_METADATA[kind])
             figure.set_layout_engine("none")  # the next kind keeps this layout
             images[kind] = image.getvalue()
     return images

@@ -178,7 +178,7 @@ def _rollouts(dataset: Dataset, scored: dict[str, list[TrialRow]]) -> Iterator[R
                 seen.add(who)
                 caption = "What the agent had done by each turn. The work is graded only at the end."
                 yield Rollout(
-                    f"rollout-{len(seen)}", row, turns, Chart(caption, partial(_draw, turns), (8, 2.7))
+                    f"rollout-{len(seen)}", row, turns, Chart(caption, partial(_draw, turns), (9, 2.5))
                 )
 
 
@@ -205,8 +205,8 @@ def _draw(turns: Sequence[Turn], figure: "Figure") -> None:
         axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
         axes.set_xlabel("Turn", fontsize=9)
         axes.set_ylim(bottom=0)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axes.yaxis.set_major_locator(MaxNLocator(5, integer=title != "Seconds so far"))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=title != "Seconds so far"))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[:].set_color(_GREY)
         axes.tick_params(color=_GREY, labelsize=9)

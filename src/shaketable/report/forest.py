@@ -39,7 +39,7 @@ class Forest:
 
     def chart(self) -> Chart:
         lines = sum(len(marks) + bool(heading) for heading, marks in self.groups)
-        return Chart(self.caption, self._draw, (8, 1 + 0.27 * lines))
+        return Chart(self.caption, self._draw, (8, 0.7 + 0.27 * lines))
 
     def _draw(self, figure: "Figure") -> None:
         # Placed by hand, since a layout engine would take longer than all the rest of a small run's report.
@@ -47,7 +47,7 @@ class Forest:
         height = figure.get_figheight()
         longest = max(len(_cut(mark.label, 50)) for _, marks in self.groups for mark in marks)
         left = 0.07 + 0.0085 * longest
-        axes = figure.add_axes((left, 0.6 / height, 0.74 - left, 1 - 1 / height))
+        axes = figure.add_axes((left, 0.6 / height, 0.74 - left, 1 - 0.7 / height))
         axes.set_axis_off()
         beside = axes.get_yaxis_transform()
         margin, line = (0.012 - left) / (0.74 - left), 0

@@ -45,6 +45,7 @@ def templates() -> jinja2.Environment:
         finalize=lambda value: value if isinstance(value, Markup) else figures.printable(str(value)),
         trim_blocks=True,
         lstrip_blocks=True,
+        keep_trailing_newline=True,
         auto_reload=False,
     )
     pages.globals.update(
@@ -65,6 +66,7 @@ def templates() -> jinja2.Environment:
     pages.filters.update(
         cell=_cell,
         clipped=_clipped,
+        breakable=lambda name: Markup("<wbr>").join(re.split("(?<=[/=])", figures.printable(name))),
         with_code=_with_code,
         n=lambda count: f"{count:,}",
         counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
