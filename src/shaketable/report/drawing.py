@@ -38,6 +38,6 @@ def render(chart: Chart, label: str = "") -> dict[str, bytes]:
         for kind in KINDS:
             image = io.BytesIO()
             figure.savefig(image, format=kind, dpi=_PNG_DPI, bbox_inches=frame, metadata=_METADATA[kind])
-            figure.set_layout_engine("none")  # the next kind keeps this layout
+            figure.set_layout_engine(None)  # the next kind keeps this layout
             images[kind] = image.getvalue()
     return images

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from shaketable.analysis.results import ConditionSummary, ContrastSummary, Estimate, Summary
@@ -43,49 +44,26 @@ class Forest:
 
     def _draw(self, figure: "Figure") -> None:
         # Placed by hand, since a layout engine would take longer than all the rest of a small run's report.
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)
         height = figure.get_figheight()
         longest = max(len(_cut(mark.label, 50)) for _, marks in self.groups for mark in marks)
         left = 0.07 + 0.0085 * longest
         axes = figure.add_axes((left, 0.6 / height, 0.74 - left, 1 - 0.7 / height))
         axes.set_axis_off()
-        beside = axes.get_yaxis_transform()
+        write = partial(axes.text, transform=axes.get_yaxis_transform(), va="center", size=9, color=_INK)
         margin, line = (0.012 - left) / (0.74 - left), 0
+        colours = [_QUIET if tick == self.reference else _LINE for tick in self.ticks]
         for heading, marks in self.groups:
             if heading:
-                axes.text(
-                    margin, line, _cut(heading, 90), transform=beside, va="center", weight="bold", size=9
-                )
+                write(margin, line, _cut(heading, 90), weight="bold")
                 line += 1
+            axes.vlines(list(self.ticks), line - 0.5, line + len(marks) - 0.5, colours, lw=0.7, clip_on=False)
             for mark in marks:
-                axes.text(
-                    margin,
-                    line,
-                    "  " * bool(heading) + _cut(mark.label, 50),
-                    transform=beside,
-                    va="center",
-                    size=9,
-                )
-                axes.text(
-                    1.05, line, figures.typeset(mark.text), transform=beside, va="center", size=9, color=_INK
-                )
-                if estimate := mark.estimate:
-                    if estimate.low is not None and estimate.high is not None:
-                        axes.plot(
-                            [estimate.low, estimate.high], [line, line], color=_MARK, lw=1.6, clip_on=False
-                        )
-                    axes.plot(estimate.value, line, "o", color=_MARK, ms=5.5, clip_on=False)
-                for tick in self.ticks:
-                    colour = _QUIET if tick == self.reference else _LINE
-                    axes.plot(
-                        [tick, tick],
-                        [line - 0.5, line + 0.5],
-                        color=colour,
-                        lw=0.7,
-                        zorder=0,
-                        clip_on=False,
-                        solid_capstyle="butt",
-                    )
+                write(margin + 0.02 * bool(heading), line, _cut(mark.label, 50))
+                write(1.05, line, figures.typeset(mark.text))
+                if ends := _ends([mark]):
+                    # The first is the estimate itself, and gets the dot.
+                    axes.plot(ends, [line] * len(ends), "o-", markevery=[0], color=_MARK, ms=5, clip_on=False)
                 line += 1
         for tick, text in self.ticks.items():
             axes.text(tick, line, figures.typeset(text), ha="center", va="center", size=8.5, color=_QUIET)

@@ -42,9 +42,13 @@ def provenance(dataset: Dataset, flags: Mapping[str, Sequence[str]]) -> Provenan
 def commands(
     sources: Sequence[Source], flags: Mapping[str, Sequence[str]], *, public: bool = False
 ) -> list[Command]:
-    """They name no path, so a folder that is moved still gives the same report."""
+    """A run of ours goes unnamed, so that its folder gives the same report wherever it is moved."""
+    names = [source.path.name for source in sources]
     words = [
-        source.kind.upper() + (str(n) if len(sources) > 1 else "") for n, source in enumerate(sources, 1)
+        name
+        if source.kind != "run" and name and names.count(name) == 1
+        else source.kind.upper() + (str(place) if len(sources) > 1 else "")
+        for place, (source, name) in enumerate(zip(sources, names, strict=True), start=1)
     ]
     options = (
         (flag, "NAME" if public and flag != "--pass-threshold" else value)
@@ -65,7 +69,7 @@ def commands(
     if run := next((word for word, source in zip(words, sources, strict=True) if source.kind == "run"), None):
         found += [
             Command("Grade the saved work again, with no model", f"shaketable regrade {run}"),
-            Command("Check that a file gives the plan's hash above", "shaketable plan FILE"),
+            Command("Check that a file gives this very plan, by its hash", "shaketable plan FILE"),
             Command(
                 "Run it afresh: the same instances and faults, new replies", "shaketable run FILE --out NEW"
             ),

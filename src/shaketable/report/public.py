@@ -16,6 +16,7 @@ from shaketable.core.findings import Findings
 from shaketable.core.gates import Gate, TaskCheck
 from shaketable.core.hashing import canonical
 from shaketable.core.plan import Levels, level_text
+from shaketable.core.settings import Settings
 from shaketable.report.contents import Report
 from shaketable.report.contract import Contract
 from shaketable.report.provenance import Provenance, commands
@@ -98,7 +99,7 @@ def for_the_public(report: Report) -> Report:
     if count := len(private.notices):
         left_out.append(f"{count:,} note{'s' * (count > 1)} on how the results were made or read")
     return Report(
-        dataset=dataset,
+        dataset=replace(dataset, arms=[replace(arm, settings=_who(arm.settings)) for arm in arms]),
         summary=summarise(dataset),
         findings=findings,
         provenance=Provenance(
@@ -129,6 +130,11 @@ def _arm(arm: Arm, place: int, variants: dict[str, _Aliases], tasks: _Aliases) -
     return replace(
         arm, name=name or f"condition {place}", levels=levels, tasks=tuple(map(tasks.shown, arm.tasks))
     )
+
+
+def _who(settings: Settings | None) -> Settings | None:
+    """The estimates need every setting. The pages need only to tell models apart."""
+    return settings and Settings(**settings.model_dump(include={"agent", "model", "primary_score"}))
 
 
 def _may_show(setting: str, level: JsonValue, *, ours: bool) -> bool:
