@@ -58,7 +58,7 @@ def test_the_page_has_the_tiles_the_contract_a_rollout_and_each_dimensions_reaso
         "took 3 turns and scored 0.5",
         "made 1.00 0.00 1.00 right 1.00 0.00 0.00 default: it is not the number",
         "shaketable check TASK",
-        "1 scored trial, which puts its pass rate anywhere from 0% to 79%",
+        "After 1 scored trial, the pass rate of default could be anywhere from 0% to 79%",
     ):
         assert expected in words
     assert "a command failed" in (site / "figures/rollout-1.svg").read_text()
@@ -71,7 +71,7 @@ def test_the_gates_are_run_where_none_are_saved(evaluated, tmp_path, monkeypatch
     done = cli.shaketable("report", "out", "--task", "./task", "--out", tmp_path / "site", cwd=evaluated)
     assert "its gates are run now" in done.stderr
     words = Page(tmp_path / "site/index.html").words
-    assert "Oracle, run 2 1.00 as it should be Nop 0.00 as it should be" in words
+    assert "Oracle, run 2 1.00 as expected Nop 0.00 as expected" in words
     assert "no_leak passed" in words
 
 

@@ -107,7 +107,7 @@ def _caution(chosen: ContrastSummary, count: int, *, any_differ: bool) -> str:
         none = f"None of the {count:,} {kind} comparisons found a difference. " * (count > 1)
         return f"{none}With {pairs}, that does not show that there is no effect."
     which = f"the clearest of {count:,} {kind} comparisons" if count > 1 else f"the one {kind} comparison"
-    said = f"This is {which}, and rests on {pairs}."
+    said = f"This rests on {pairs}, and is {which}."
     if chosen.p_holm is None:
         return said
     p = figures.p_value(chosen.p_holm)

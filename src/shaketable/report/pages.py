@@ -66,6 +66,7 @@ def templates() -> jinja2.Environment:
     pages.filters.update(
         cell=_cell,
         clipped=_clipped,
+        spans=_spans,
         breakable=lambda name: Markup("<wbr>").join(re.split("(?<=[/=])", figures.printable(name))),
         with_code=_with_code,
         n=lambda count: f"{count:,}",
@@ -79,6 +80,19 @@ def _cell(text: str) -> Markup:
     """An estimate, with its interval in a quieter hand."""
     value, bracket, rest = figures.typeset(figures.printable(text)).partition(" (")
     return Markup('{} <span class="ci">({}</span>').format(value, rest) if bracket else Markup.escape(value)
+
+
+def _spans(table: Table) -> list[int]:
+    """How many rows each first cell covers: a text goes on through the blanks under it."""
+    spans, head = [], None
+    for place, row in enumerate(table.rows):
+        if head is not None and row[0] == "":
+            spans.append(0)
+            spans[head] += 1
+        else:
+            spans.append(1)
+            head = place if isinstance(row[0], str) else None
+    return spans
 
 
 def _with_code(markdown: str) -> Markup:

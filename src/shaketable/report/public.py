@@ -173,7 +173,7 @@ def _events(transcript: Iterable[AttemptEvent], scores: _Aliases) -> Iterator[At
                 yield events.ModelAnswered(
                     **e.model_dump(include={"at", "agent", "stop", "usage", "seconds"}),
                     items=[],
-                    text="",
+                    text="[left out]" if e.text.strip() else "",
                     model=None,
                     provider=None,
                     envelope={},
