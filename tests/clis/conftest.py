@@ -41,16 +41,18 @@ class Rig:
             else ("Write", {"file_path": path, "content": f"{text}\n"})
         )
 
-    def run(self, *turns, fault=None, profile="at_call = 1", settings="", price=0, pinned=True):
+    def run(
+        self, *turns, fault=None, profile="at_call = 1", settings="", price=0, pinned=True, model="served"
+    ):
         """A turn is a command, a call, or a list of calls."""
         calls = [self.shell(turn) if isinstance(turn, str) else turn for turn in turns]
         self.model.turns = [turn if isinstance(turn, list) else [turn] for turn in calls]
-        agent, api, model = HARNESSES[self.name]
+        agent, api, served = HARNESSES[self.name]
         files = {"stale/config": "port=1111\n", "solution/solve.sh": None}
         write_task(self.folder / "task", config=STALE, dockerfile=DOCKERFILE, test=TEST, files=files)
         text = f"""[settings]
             agent = "{agent}"
-            model = "served"
+            model = "{model}"
             timeout_sec = 240
             faults = "{"one" if fault else "clean"}"
             {f'agent_args.version = "{VERSIONS[agent]}"' if pinned else ""}
@@ -64,7 +66,7 @@ class Rig:
             [models.served]
             api = "{api}"
             base_url = "{self.model.url}"
-            id = "{model}"
+            id = "{served}"
             api_key_env = "SERVED_KEY"
             input_usd_per_mtok = {price}
             output_usd_per_mtok = {price}"""

@@ -54,6 +54,19 @@ def test_a_budget_adds_a_limit_and_takes_away_only_what_it_cannot_price(rig, sen
     assert ("removed the tool web_search" in row["request_changes"]) == (rig.name == "codex")
 
 
+@pytest.mark.parametrize("rig", ["claude-code", "codex"], indirect=True)
+def test_each_speaks_its_own_api_to_openrouter_with_only_that_key(rig, monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
+    monkeypatch.setenv("OPENROUTER_BASE_URL", rig.model.url)
+    rig.model.openrouter = True
+    row = rig.run("echo routed", model="openrouter/test/model")
+    assert row["outcome"] == "completed" and "routed" in rig.model.seen(0) and row["cost_usd"] > 0
+    body, headers = rig.model.requests[0], rig.model.headers[0]
+    assert ("messages" in body, body["model"]) == (rig.name == "claude-code", "test/model")
+    assert body["provider"]["max_price"] == {"prompt": 1, "completion": 10}
+    assert headers["Authorization"] == f"Bearer {KEY}" and "x-api-key" not in headers
+
+
 def test_one_of_parallel_calls_is_faulted(rig):
     calls = [rig.shell(f"touch {name}; echo {name}-done") for name in ("aa", "bb", "cc")]
     rig.run(calls, fault="error", profile="at_call = 2")
@@ -110,7 +123,7 @@ def test_replay_runs_the_real_cli_on_the_recorded_replies(rig):
     row = rig.run(rig.write("/app/note", "text"), "cat note", fault="silent_noop")
     asked = len(rig.model.requests)
     assert replay_trial(rig.folder / "out", row["trial"]).first_difference is None
-    assert replay_trial(rig.folder / "out", row["trial"], faults=False).first_difference.call == 1
+    assert replay_trial(rig.folder / "out", row["trial"], faults=False).first_difference.call == 2
     assert len(rig.model.requests) == asked
 
 
