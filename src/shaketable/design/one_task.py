@@ -53,6 +53,9 @@ def for_trying(task: str, seed: int, settings: Json, person: Script, builtins: B
 
 
 def _of_one(table: Json, builtins: Builtins) -> Experiment:
+    named = Path(table["tasks"][0])
+    if named.is_file() and named.name != "task.toml":
+        raise ShaketableError(f"{named}: is a file. This command takes a Harbor task folder.")
     experiment = experiment_from(table, _SOURCE, builtins)
     if len(experiment.tasks) != 1:
         raise ShaketableError(
