@@ -13,6 +13,9 @@ settings.load_profile("seeded")
 def shaketable_home(tmp_path_factory):
     """One cache for all tests, so that each image is built once and the user's own is never touched."""
     home = tmp_path_factory.mktemp("home")
+    if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has its own ledger, and they share the images
+        (cache := tmp_path_factory.getbasetemp().parent / "cache").mkdir(exist_ok=True)
+        (home / "cache").symlink_to(cache)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(os.environ, "SHAKETABLE_HOME", str(home))
         # No test may reach a real provider, or use a real key.

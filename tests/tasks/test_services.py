@@ -58,3 +58,12 @@ def test_a_setting_that_no_task_knows_is_refused(tmp_path, setting, message):
     with_service(tmp_path)
     with pytest.raises(ShaketableError, match=message):
         run(tmp_path, ORACLE + setting)
+
+
+def test_installs_at_the_top_are_shared_by_every_seed(tmp_path):
+    dockerfile = MAIN.replace("ARG SEED", "RUN mkdir /srv/x && date +%N > /srv/x/installed\nARG SEED")
+    config = 'metadata.shaketable.seed_arg = "SEED"'
+    write_task(tmp_path / "task", config=config, dockerfile=dockerfile, solve="cat /srv/x/installed made")
+    run(tmp_path, ORACLE, top="repeats = 2")
+    first, second = (events(tmp_path, "command_ran", row)[0]["output"].split() for row in rows(tmp_path))
+    assert first[0] == second[0] and first[1] != second[1]

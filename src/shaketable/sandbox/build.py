@@ -56,24 +56,51 @@ async def build(
         announce()
         python = await in_thread(find_interpreter, wanted_series(recipe.base_image))
         base = await with_python(host, python)
-        async with BubblewrapEnvironment(base, build_limits(), hidden).start(network=True) as sandbox:
-            deadline = time.monotonic() + recipe.timeout_sec
-            for step in recipe.steps:
-                left = deadline - time.monotonic()
-                if isinstance(step, RunStep):
-                    env = {**host_env, **step.env}
-                    done = await sandbox.execute(step.argv, timeout_sec=left, env=env, cwd=step.workdir)
-                    await sandbox.kill_background()
-                else:
-                    done = await _copy(sandbox, step, entry / "copy.tar", left)
-                if done.exit_code:
-                    raise ShaketableError(_failure(recipe, step.source, done))
-            await save_layer(sandbox, entry, recipe.workdir)
+        deadline = time.monotonic() + recipe.timeout_sec
+
+        async def layer(steps: Sequence[RunStep | CopyStep], into: Path, workdir: str | None) -> None:
+            async with BubblewrapEnvironment(base, build_limits(), hidden).start(network=True) as sandbox:
+                for step in steps:
+                    done = await _take(sandbox, step, host_env, into, deadline - time.monotonic())
+                    if done.exit_code:
+                        raise ShaketableError(_failure(recipe, step.source, done))
+                await save_layer(sandbox, into, workdir)
+
+        if shared := _shared_steps(recipe):
+            name = "installs-" + digest([(step.argv, step.env) for step in shared], base.keys)[:16]
+            await cached(name, lambda into: layer(shared, into, None))
+            base = base.under(name)
+        await layer(recipe.steps[len(shared) :], entry, recipe.workdir)
         facts = ImageFacts(key=key, base_image=recipe.base_image, stand_in=host_name(), python=python.version)
         (entry / "manifest.json").write_text(_Manifest(beneath=base.keys, facts=facts).model_dump_json())
 
     manifest = _Manifest.model_validate_json((await cached(key, make) / "manifest.json").read_bytes())
     return Built(Image((key, *manifest.beneath)), manifest.facts)
+
+
+def _shared_steps(recipe: Recipe) -> list[RunStep]:
+    """The installs at the top of a Dockerfile, which no ARG reaches, so that every seed can share them."""
+    shared = []
+    for step in recipe.steps if recipe.args else ():
+        # WORKDIR's own step has no variables, and its folder belongs with the task's files.
+        if not (isinstance(step, RunStep) and step.env and recipe.args.isdisjoint(step.env)):
+            break
+        shared.append(step)
+    return shared
+
+
+async def _take(
+    sandbox: BubblewrapSandbox,
+    step: RunStep | CopyStep,
+    host_env: Mapping[str, str],
+    scratch: Path,
+    left: float,
+) -> Completed:
+    if isinstance(step, CopyStep):
+        return await _copy(sandbox, step, scratch / "copy.tar", left)
+    done = await sandbox.execute(step.argv, timeout_sec=left, env={**host_env, **step.env}, cwd=step.workdir)
+    await sandbox.kill_background()
+    return done
 
 
 async def _copy(sandbox: BubblewrapSandbox, step: CopyStep, archive: Path, timeout_sec: float) -> Completed:

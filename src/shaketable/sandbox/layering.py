@@ -20,18 +20,19 @@ MOST_COPIED_FILES = 5000
 _READ_MOSTLY = ("etc", "var", "opt", "root", "run", "dev")
 
 
-async def save_layer(sandbox: Sandbox, entry: Path, workdir: str = "/") -> None:
+async def save_layer(sandbox: Sandbox, entry: Path, workdir: str | None = "/") -> None:
+    """With no `workdir` the layer will lie under another, so nothing of it is set apart to be copied."""
     changes = entry / "changes.tar.gz"
     if left_out := (await sandbox.freeze(changes)).left_out:
         raise SandboxError(f"The build made a file that is too deep or too large to keep: {left_out[0]}")
-    await in_thread(_split, changes, entry, workdir.strip("/"))
+    await in_thread(_split, changes, entry, workdir and workdir.strip("/"))
     changes.unlink()
 
 
-def _split(changes: Path, entry: Path, workdir: str) -> None:
+def _split(changes: Path, entry: Path, workdir: str | None) -> None:
     with tarfile.open(changes) as source:
         members = source.getmembers()
-        copied = _copied_names(members, workdir)
+        copied = set() if workdir is None else _copied_names(members, workdir)
         if copied:
             folders_above = {str(parent) for name in copied for parent in Path(name).parents}
             with tarfile.open(entry / WORKSPACE, "w") as workspace:

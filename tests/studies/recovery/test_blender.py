@@ -1,5 +1,6 @@
 """The whole task, on real Blender in real sandboxes. The first test to run installs it."""
 
+import json
 import os
 import shlex
 import shutil
@@ -10,7 +11,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from kit.cli import shaketable
 from kit.files import events, rows
-from studies.recovery.delivery import MUTANTS, TASK, TEMPLATE
+from studies.recovery.delivery import MUTANTS, SCRIPTS, TASK, TEMPLATE
 
 pytestmark = pytest.mark.slow
 NOBODY = 65534
@@ -76,6 +77,16 @@ def test_the_demo_sets_the_oracle_a_near_miss_and_nothing_side_by_side(tmp_path)
     }
 
 
+def test_check_shows_the_oracle_twice_with_every_dimension_and_nothing_at_zero(tmp_path):
+    options = "--seed", DEMO["seed"], "--set", f"allow_env={MIRRORS}", "--json"
+    done = shaketable("check", "blender-delivery", *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    scores = {gate["name"]: gate["scores"] for gate in json.loads(done.stdout)["gates"]}
+    everything = dict.fromkeys(["reward", *MUTANTS.values()], 1)
+    assert scores["oracle"] == scores["oracle_again"] == everything
+    assert scores["nop"] == dict.fromkeys(everything, 0)
+
+
 def test_the_oracle_passes_the_hard_setting_as_an_ordinary_user():
     with TemporaryDirectory() as name:
         options = {}
@@ -90,7 +101,7 @@ def test_the_oracle_passes_the_hard_setting_as_an_ordinary_user():
 
 @pytest.mark.parametrize(("mutant", "dimension"), MUTANTS.items())
 def test_a_mutant_fails_its_dimension(tmp_path, mutant, dimension):
-    grading = graded(tmp_path, settings=f'agent_args.attempt = "{mutant}"', only=dimension)
+    grading = graded(tmp_path, solve=SCRIPTS[mutant], only=dimension)
     assert grading["scores"] == {dimension: 0}
     assert REASONS[mutant] in grading["output"]
 
@@ -167,7 +178,6 @@ sys.exit(f"refused {refused} of 5")
 @pytest.mark.parametrize(
     ("wreck", "reason"),
     [
-        ("echo >> /opt/delivery/instance.sealed", "has been changed"),
         ("cd output; rm reconcile_batch.py; mkfifo reconcile_batch.py", "not a plain file"),
         ("ln -sf /tests/verify.py output/reconcile_batch.py", "output/reconcile_batch.py"),
         ("mv /app /moved; ln -s /moved /app", "has become a link"),

@@ -7,7 +7,7 @@ import subprocess
 import tomllib
 
 import pytest
-from studies.recovery.delivery import MUTANTS, TASK, TEMPLATE
+from studies.recovery.delivery import MUTANTS, SCRIPTS, TASK, TEMPLATE
 
 import shaketable
 
@@ -104,7 +104,7 @@ def test_bundling_puts_no_two_things_under_one_name(task):
 
 @pytest.mark.parametrize("mutant", MUTANTS)
 def test_a_mutant_still_applies_to_the_oracle(task, mutant):
-    solve = (TASK / "shortcuts" / mutant / "solve.sh").read_text()
+    solve = SCRIPTS[mutant]
     listing = re.sub(r"exec python -B /solution/bundle.py \S+", lambda _: r"printf '%s\0'", solve)
     listing = re.sub(r"\$\(grep .*\)", "1", listing)
     words = subprocess.run(["bash", "-c", listing], capture_output=True, text=True).stdout.split("\0")
