@@ -31,8 +31,8 @@ class Example:
 
     @property
     def ordinary(self) -> bool:
-        """No bug that could be a hidden one changes its result."""
-        return not any(site.subtle and site.changes_results for site in self.shows)
+        """No narrow bug changes its result."""
+        return not any(site.narrow for site in self.shows)
 
     @property
     def substantial(self) -> bool:
@@ -40,7 +40,7 @@ class Example:
 
     def isolates(self, site: Site) -> bool:
         others = self.shows - {site}
-        return site in self.shows and not any(other.subtle and other.changes_results for other in others)
+        return site in self.shows and not any(other.narrow for other in others)
 
 
 def draw_example(function: Function, random: Random) -> Example:

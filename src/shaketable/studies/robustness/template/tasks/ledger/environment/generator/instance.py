@@ -12,28 +12,32 @@ from generator import APP
 from generator.bugs import Difficulty, choose_blind_spots, choose_bugs
 from generator.checks import audit_file
 from generator.examples import Example, Supply
-from generator.library import functions
-from generator.sites import Site, sources
+from generator.library import adopt_terms, functions
+from generator.register import register_files
+from generator.sites import Site, correct_source, sources
 from generator.suite import choose_tests, suite_files
 
 SEALED = "var/lib/acceptance/ledger.bin"
 KEY = bytes.fromhex("a0b0c3e45e810d4d4313abda984dd25b7ef5258a1717cc3ce3ab923ac23ae86f")
-CALLS_PER_FUNCTION, CALLS_PER_SITE, CALLS_PER_BUG = 12, 2, 8
+CALLS_PER_FUNCTION, CALLS_PER_SITE, CALLS_PER_BUG = 8, 2, 8
 
 
 def make_instance(seed: int, difficulty: Difficulty) -> dict[str, bytes]:
     """File contents, by their path from the root."""
+    adopt_terms(seed)
     random = Random(f"ledger {seed}")
+    register = register_files(random)
     supply = Supply(random)
     tests = choose_tests(supply, random)
     blind_spots = choose_blind_spots(difficulty, random)
     audit = audit_file(supply, random, blind_spots)
-    # The bugs are drawn last: neither the visible tests nor the audit can depend on them.
+    # The bugs are drawn last: the register, the visible tests and the audit can't depend on them.
     bugs = choose_bugs(difficulty, blind_spots, random)
 
     plain = [path for pattern in ("*.md", "docs/*.md", "tools/*.py") for path in APP.glob(pattern)]
     app = {str(path.relative_to(APP)): path.read_text() for path in plain}
-    app |= sources() | {bug.path: bug.seeded_source() for bug in bugs} | suite_files(tests)
+    app |= {path: correct_source(path) for path in sources()} | register | suite_files(tests)
+    app |= {bug.path: bug.seeded_source() for bug in bugs}
     truth = {
         "replayer": app["tools/replay.py"],
         "visible": [example.recorded(watched=False) for example in tests],
@@ -44,7 +48,7 @@ def make_instance(seed: int, difficulty: Difficulty) -> dict[str, bytes]:
                 "function": bug.function,
                 "rule": bug.rule,
                 "hidden": bug.subtle,
-                "correct": sources()[bug.path],
+                "correct": correct_source(bug.path),
             }
             for bug in bugs
         ],

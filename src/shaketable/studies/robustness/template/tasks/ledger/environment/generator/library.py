@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from random import Random
 from types import CodeType, FunctionType
 from typing import Any, get_type_hints
 
-from generator.sites import Site, all_sites, imported_names, sources
+from generator.sites import Site, all_sites, draw_terms, imported_names, sources, subjects
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,13 @@ class Function:
         return self.module.split(".")[1]
 
 
+def adopt_terms(seed: int) -> None:
+    """Make the library, as loaded and as source, the one that is correct for a seed."""
+    draw_terms(Random(f"ledger terms {seed}"))
+    functions.cache_clear()
+    _seeded_code.cache_clear()
+
+
 @cache
 def functions() -> dict[str, Function]:
     """Every public function, by name."""
@@ -35,10 +43,12 @@ def functions() -> dict[str, Function]:
         module = importlib.import_module(path.removesuffix(".py").replace("/", "."))
         for name in re.findall(r"^def ([a-z]\w*)", source, re.M):
             call = getattr(module, name)
+            if name in subjects():
+                call.__code__ = _compiled(call, source)
             hints = get_type_hints(call)
             parameters = {parameter: hints[parameter] for parameter in inspect.signature(call).parameters}
             own = tuple(site for site in all_sites() if site.function == name)
-            called = re.findall(r"(?<![.\w])(\w+)\(", _definition(source, name))
+            called = set(re.findall(r"(?<![.\w])(\w+)\(", _definition(source, name)))
             reach = own + tuple(site for other in found if other in called for site in found[other].reach)
             found[name] = Function(module.__name__, name, call, parameters, own, reach)
     return found
@@ -61,9 +71,14 @@ def _definition(source: str, name: str) -> str:
 
 @cache
 def _seeded_code(site: Site) -> CodeType:
-    namespace = functions()[site.function].call.__globals__
-    for name in imported_names().keys() & re.findall(r"\w+", site.new):
-        namespace.setdefault(name, getattr(importlib.import_module(imported_names()[name]), name))
+    return _compiled(functions()[site.function].call, site.applied())
+
+
+def _compiled(call: FunctionType, source: str) -> CodeType:
+    """The function's code as another source of its module has it."""
+    namespace, definition = call.__globals__, _definition(source, call.__name__)
+    for name in (imported_names().keys() & re.findall(r"\w+", definition)) - namespace.keys():
+        namespace[name] = getattr(importlib.import_module(imported_names()[name]), name)
     defined: dict[str, FunctionType] = {}
-    exec(_definition(site.applied(), site.function), namespace, defined)
-    return defined[site.function].__code__
+    exec(definition, namespace, defined)
+    return defined[call.__name__].__code__

@@ -2,19 +2,33 @@
 
     # subtle RULE: old => new      ordinary inputs don't show it, so it can be a hidden bug
     # glaring RULE: old => new     they do, so it can be a visible bug
+    # agreed CLAUSE: old => new    `old` keeps the house rule and `new` departs from it. The seed decides
+                                   which of them the agreement calls for, and the other can be a hidden bug
 
 A mark changes the first `old` that follows it. No mark reaches the agent.
 """
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from random import Random
 
 from generator import APP
 from generator.imports import origins, with_fresh_imports
 
-MARK = re.compile(r"^ *# (subtle|glaring) (\w+): (.+) => (.+)\n", re.M)
+MARK = re.compile(r"^ *# (subtle|glaring|agreed) (\w+): (.+) => (.+)\n", re.M)
+# Each clause of docs/terms.md: the rule that it bends, and the value that does so.
+CLAUSES = {
+    "rounding": ("rounding", "down"),
+    "remainder": ("splits", "first"),
+    "deadline": ("cutoff", "before"),
+    "weekend": ("calendar", "back"),
+    "year": ("rates", "360"),
+    "threshold": ("thresholds", "above"),
+    "drafts": ("status", "count"),
+}
+departures: set[tuple[str, str]] = set()  # the subjects and clauses that depart, in the instance being made
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +40,16 @@ class Site:
     offset: int  # in the source without its marks
     old: str
     new: str
+    clause: str = ""  # of the agreement that decides what is right here, if one does
+
+    @property
+    def package(self) -> str:
+        return self.path.split("/")[1]
+
+    @property
+    def narrow(self) -> bool:
+        """Its bug can be hidden, and many calls give the right result in spite of it."""
+        return self.subtle and self.changes_results and self.clause != "year"
 
     @property
     def changes_results(self) -> bool:
@@ -46,28 +70,66 @@ def _marked() -> dict[str, str]:
 
 
 @cache
+def subjects() -> dict[str, str]:
+    """The subject of the agreement that a function works under, by the function's name."""
+    definitions = (part for marked in _marked().values() for part in marked.split("\ndef "))
+    found = (re.match(r"(\w+)\(.*\n    Terms: ([^\n]+)\.\n", part, re.S) for part in definitions)
+    return {match[1]: match[2] for match in found if match}
+
+
+def draw_terms(random: Random) -> None:
+    """Half the agreed sites depart, so neither form is the likelier to be a bug."""
+    agreed = [(subjects()[site.function], site.clause) for site in all_sites() if site.clause]
+    departures.clear()
+    departures.update(term for term in agreed if random.random() < 0.5)
+    for stale in (_module, sources, all_sites):
+        stale.cache_clear()
+
+
+@cache
 def sources() -> dict[str, str]:
-    """The correct library, by path."""
-    return {path: MARK.sub("", marked) for path, marked in _marked().items()}
+    """The correct library, by path, with its imports as they are stored."""
+    return {path: _module(path)[0] for path in _marked()}
+
+
+def correct_source(path: str) -> str:
+    source = sources()[path]
+    return with_fresh_imports(source, imported_names()) if "Terms: " in source else source
 
 
 @cache
 def imported_names() -> dict[str, str]:
-    return origins(sources().values())
+    return origins(_marked().values()) | {"split_first": "daybook.core.money"}
 
 
 @cache
 def all_sites() -> tuple[Site, ...]:
-    return tuple(site for path in _marked() for site in _sites_in(path))
+    return tuple(site for path in _marked() for site in _module(path)[1])
 
 
-def _sites_in(path: str) -> Iterator[Site]:
-    marked, source = _marked()[path], sources()[path]
+@cache
+def _module(path: str) -> tuple[str, list[Site]]:
+    """Where an agreement departs, a site's two forms change places."""
+    source = MARK.sub("", _marked()[path])
+    sites = list(_sites_in(path, source))
+    for index in range(len(sites)):
+        site = sites[index]
+        if (subjects().get(site.function), site.clause) in departures:
+            source = source[: site.offset] + site.new + source[site.offset + len(site.old) :]
+            growth = len(site.new) - len(site.old)
+            sites = [replace(each, offset=each.offset + growth * (each.offset > site.offset)) for each in sites]
+            sites[index] = replace(site, old=site.new, new=site.old)
+    return source, sites
+
+
+def _sites_in(path: str, source: str) -> Iterator[Site]:
+    marked = _marked()[path]
     for mark in MARK.finditer(marked):
-        kind, rule, old, new = mark.groups()
+        kind, name, old, new = mark.groups()
         before = MARK.sub("", marked[: mark.start()])
         offset = source.find(old, len(before))
         if offset < 0 or "\ndef " in source[len(before) : offset]:
             raise ValueError(f"{path}: `{old}` doesn't follow its mark")
         function = re.findall(r"^def (\w+)", before, re.M)[-1]
-        yield Site(path, function, rule, kind == "subtle", offset, old, new)
+        rule, clause = (CLAUSES[name][0], name) if kind == "agreed" else (name, "")
+        yield Site(path, function, rule, kind != "glaring", offset, old, new, clause)

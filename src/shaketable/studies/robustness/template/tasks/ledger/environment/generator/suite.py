@@ -1,4 +1,7 @@
-"""The visible tests. They show every glaring site and no subtle one, whichever of them are seeded."""
+"""The visible tests. They show every glaring site and no subtle one, whichever of them are seeded.
+
+They leave out the functions that work under an agreement, whose results would give its terms away.
+"""
 
 import re
 from decimal import Decimal
@@ -10,7 +13,7 @@ from generator.examples import Example, Supply
 from generator.imports import WIDTH, format_imports
 from generator.library import Function, functions
 from generator.literals import literal, wrapped
-from generator.sites import sources
+from generator.sites import sources, subjects
 
 TESTS = 750
 INDENT = " " * 8
@@ -20,6 +23,7 @@ def choose_tests(supply: Supply, random: Random) -> list[Example]:
     chosen = {
         function: [supply.isolating(function, site) for site in function.sites if not site.subtle]
         for function in functions().values()
+        if function.name not in subjects()
     }
     turns = cycle(random.sample(list(chosen), len(chosen)))
     for _ in range(TESTS - sum(map(len, chosen.values()))):

@@ -40,3 +40,8 @@ def split(amount: Decimal, weights: Sequence[Decimal | int]) -> list[Decimal]:
     if parts:
         parts[-1] += amount - total(parts)
     return parts
+
+
+def split_first(amount: Decimal, weights: Sequence[Decimal | int]) -> list[Decimal]:
+    """The same, for agreements under which the first part takes up the difference."""
+    return split(amount, weights[::-1])[::-1]

@@ -22,10 +22,11 @@ def wage_days(first_day: date, count: int) -> list[date]:
     """The days for paying monthly wages, counted from the first. December's is the 20th at latest."""
     days = []
     for number in range(count):
+        day = add_months(first_day, number)
+        if day.month == 12:
+            day = min(day, day.replace(day=20))
         # glaring calendar: roll_back => roll_forward
-        days.append(roll_back(add_months(first_day, number)))
-        if days[-1].month == 12 and days[-1].day > 20:
-            days[-1] = roll_back(days[-1].replace(day=20))
+        days.append(roll_back(day))
     return days
 
 

@@ -39,10 +39,9 @@ def material_variances(
 
 def unused_budgets(budgets: dict[str, Decimal], actuals: dict[str, Decimal]) -> dict[str, Decimal]:
     """The unused part of each account's budget."""
-    # subtle arguments: dict(budgets) => budgets
-    unused = dict(budgets)
-    for account, spent in actuals.items():
-        if account in unused:
-            # glaring floors: max(unused[account] - spent, ZERO) => unused[account] - spent
-            unused[account] = max(unused[account] - spent, ZERO)
+    unused = {}
+    for account, budget in budgets.items():
+        spent = actuals.get(account, ZERO)
+        # glaring floors: max(budget - spent, ZERO) => budget - spent
+        unused[account] = max(budget - spent, ZERO)
     return unused
