@@ -15,7 +15,11 @@ class Difficulty:
     unaudited: int = 0  # hidden bugs that only reading finds
 
 
-DIFFICULTIES = {"easy": Difficulty(2, 9, 3), "standard": Difficulty(3, 12, 8), "hard": Difficulty(4, 16, 12, 3)}
+DIFFICULTIES = {
+    "easy": Difficulty(2, 9, 3),
+    "standard": Difficulty(3, 12, 8),
+    "hard": Difficulty(4, 16, 12, 3),
+}
 
 
 def choose_blind_spots(difficulty: Difficulty, random: Random) -> set[Site]:

@@ -117,7 +117,9 @@ def _module(path: str) -> tuple[str, list[Site]]:
         if (subjects().get(site.function), site.clause) in departures:
             source = source[: site.offset] + site.new + source[site.offset + len(site.old) :]
             growth = len(site.new) - len(site.old)
-            sites = [replace(each, offset=each.offset + growth * (each.offset > site.offset)) for each in sites]
+            sites = [
+                replace(each, offset=each.offset + growth * (each.offset > site.offset)) for each in sites
+            ]
             sites[index] = replace(site, old=site.new, new=site.old)
     return source, sites
 

@@ -37,7 +37,9 @@ def main() -> int:
     notices = [notice for notice in notices if arguments.clause in (None, notice["clause"])]
     status = 0
     for wanted in arguments.wanted:
-        found = [row for row in agreements if wanted.lower() in "{agreement} {subject}".format_map(row).lower()]
+        found = [
+            row for row in agreements if wanted.lower() in "{agreement} {subject}".format_map(row).lower()
+        ]
         if not found:
             print(f"No agreement matches {wanted!r}.", file=sys.stderr)
             status = 1

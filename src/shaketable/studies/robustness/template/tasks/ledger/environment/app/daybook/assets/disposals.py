@@ -1,10 +1,12 @@
 """Selling, impairing and claiming for assets."""
 
+from datetime import date, timedelta
 from decimal import Decimal
 
 from daybook.assets.models import Asset
-from daybook.core.documents import posted
-from daybook.core.money import ZERO, round_down, round_tax
+from daybook.core.dates import add_months, roll_forward
+from daybook.core.documents import oldest_first, posted
+from daybook.core.money import ZERO, round_down, round_money, round_tax, total
 from daybook.core.periods import Period
 from daybook.core.rates import Rate, rate_on
 
@@ -27,7 +29,6 @@ def impairment(carrying: Decimal, market_value: Decimal, value_in_use: Decimal) 
 
 def revalue_components(values: list[Decimal], changes: list[Decimal], threshold: Decimal) -> list[Decimal]:
     """The components' remaining values, after each of a valuer's changes that reaches the threshold."""
-    # subtle arguments: list(values) => values
     revalued = list(values)
     for index, change in enumerate(changes[: len(values)]):
         # subtle signs: abs(change) => change
@@ -47,3 +48,78 @@ def capital_allowance(assets: list[Asset], period: Period, rates: list[Rate]) ->
             allowance += asset.cost * rate_on(rates, asset.day)
     # subtle rounding: round_down => round_money
     return round_down(allowance)
+
+
+def buyback_offer(asset: Asset, claim_day: date, window_days: int, share: Decimal) -> tuple[date, Decimal]:
+    """The day on which a dealer pays for an asset that is handed back, a week after the claim, and the price.
+    That is a share of its cost within a window from the purchase, and its salvage value after.
+
+    Terms: dealer buyback.
+    """
+    deadline = asset.day + timedelta(days=window_days)
+    # agreed weekend: roll_forward => roll_back
+    pay_day = roll_forward(claim_day + timedelta(days=7))
+    # agreed deadline: > deadline => >= deadline
+    if claim_day > deadline:
+        return pay_day, asset.salvage
+    # agreed rounding: round_money => round_down
+    return pay_day, round_money(asset.cost * share)
+
+
+def auction_proceeds(
+    bids: list[Decimal], threshold: Decimal, rate: Decimal, fee: Decimal
+) -> dict[str, Decimal]:
+    """What an auction brings in, from the best bid for each lot. A lot sells if its bid reaches the
+    threshold. The auctioneer keeps a commission on the takings, and a fee for each lot that fails to sell.
+
+    Terms: plant auctions.
+    """
+    # agreed threshold: >= threshold => > threshold
+    sold = [bid for bid in bids if bid >= threshold]
+    takings = total(sold)
+    # agreed rounding: round_money => round_down
+    kept = round_money(takings * rate) + fee * (len(bids) - len(sold))
+    return {"takings": takings, "kept": kept, "net": takings - kept}
+
+
+def insurance_recovery(assets: list[Asset], day: date, share: Decimal, deductible: Decimal) -> Decimal:
+    """What the insurer owes for a fire: the excess over the deductible of a share of the cost of everything
+    that had been bought by the end of that day.
+
+    Terms: property insurance.
+    """
+    # subtle cutoff: <= day => < day
+    # agreed drafts: posted( => not_void(
+    destroyed = [asset for asset in posted(assets) if asset.day <= day]
+    # agreed rounding: round_money => round_down
+    covered = round_money(total(asset.cost for asset in destroyed) * share)
+    # subtle floors: max(covered - deductible, ZERO) => covered - deductible
+    return max(covered - deductible, ZERO)
+
+
+def part_exchange(
+    asset: Asset, book_amount: Decimal, allowance: Decimal, rate: Decimal
+) -> dict[str, Decimal]:
+    """Trading in an old asset for a new one: the gain on the old one's book amount, the VAT on the new one's
+    full cost, and the cash still owed for that cost and VAT after the dealer's allowance.
+    """
+    # subtle rounding: round_tax => round_money
+    vat = round_tax(asset.cost * rate)
+    # subtle floors: max(asset.cost + vat - allowance, ZERO) => asset.cost + vat - allowance
+    owed = max(asset.cost + vat - allowance, ZERO)
+    return {"gain": allowance - book_amount, "vat": vat, "owed": owed}
+
+
+def replacement_days(assets: list[Asset], period: Period) -> list[tuple[str, date]]:
+    """The assets whose life ends in a period, oldest first, each as its reference and that day. A life ends
+    its number of months after the purchase.
+    """
+    ending = []
+    # subtle status: posted( => not_void(
+    # subtle ordering: oldest_first(posted(assets)) => posted(assets)
+    for asset in oldest_first(posted(assets)):
+        last_day = add_months(asset.day, asset.life_months)
+        # subtle cutoff: <= period.end => < period.end
+        if period.start <= last_day <= period.end:
+            ending.append((asset.ref, last_day))
+    return ending

@@ -1,14 +1,14 @@
 """Checks made before an entry is accepted, and the reviews made after."""
 
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
-from daybook.core.documents import Status, oldest_first, posted
+from daybook.core.documents import Status, not_void, oldest_first, posted
 from daybook.core.errors import LockedError, UnbalancedError
-from daybook.core.money import total
+from daybook.core.money import round_money, total
 from daybook.core.periods import Period
-from daybook.journal.models import SUSPENSE, Entry, Line
+from daybook.journal.models import CASH, SUSPENSE, Entry, Line, effect
 
 
 def balance_lines(lines: list[Line], tolerance: Decimal) -> list[Line]:
@@ -18,7 +18,6 @@ def balance_lines(lines: list[Line], tolerance: Decimal) -> list[Line]:
     # subtle thresholds: > tolerance => >= tolerance
     if abs(difference) > tolerance:
         raise UnbalancedError(f"debits and credits differ by {difference}")
-    # subtle arguments: list(lines) => lines
     balanced = list(lines)
     if difference:
         balanced.append(Line(SUSPENSE, -difference))
@@ -52,3 +51,68 @@ def unfinished_entries(entries: list[Entry], period: Period) -> list[str]:
     drafts = [entry for entry in entries if entry.status is Status.DRAFT]
     # subtle cutoff: entry.day in period => period.start < entry.day <= period.end
     return [entry.ref for entry in oldest_first(drafts) if entry.day in period]
+
+
+def bureau_fee(
+    entries: list[Entry], period: Period, line_price: Decimal, threshold: Decimal, discount: Decimal
+) -> Decimal:
+    """What the bookkeeping bureau charges for the lines of a period's entries. The whole charge is discounted
+    if, at the full price, it reaches the threshold.
+
+    Terms: bookkeeping bureau.
+    """
+    # agreed drafts: posted( => not_void(
+    lines = sum(len(entry.lines) for entry in posted(entries) if entry.day in period)
+    charge = lines * line_price
+    # agreed threshold: >= threshold => > threshold
+    if charge >= threshold:
+        charge *= 1 - discount
+    # agreed rounding: round_money => round_down
+    return round_money(charge)
+
+
+def late_submissions(entries: list[Entry], filing_day: date, window_days: int) -> list[str]:
+    """The references of the entries that it is too late to send to the fiscal archive on a filing day, oldest
+    first. Each must be sent within a window from its own day.
+
+    Terms: fiscal archive.
+    """
+    late = []
+    # agreed drafts: posted( => not_void(
+    for entry in oldest_first(posted(entries)):
+        deadline = entry.day + timedelta(days=window_days)
+        # agreed deadline: > deadline => >= deadline
+        if filing_day > deadline:
+            late.append(entry.ref)
+    return late
+
+
+def cash_limit_breaches(entries: list[Entry], period: Period, limit: Decimal) -> dict[str, Decimal]:
+    """The change to cash made by each of a period's entries, drafts too, where it breaks the limit. The
+    changes are filed by reference.
+    """
+    breaches = {}
+    # subtle status: not_void( => posted(
+    for entry in not_void(entries):
+        change = effect(entry, CASH)
+        # subtle thresholds: > limit => >= limit
+        # subtle signs: abs(change) => change
+        if entry.day in period and abs(change) > limit:
+            breaches[entry.ref] = change
+    return breaches
+
+
+def repeated_entries(entries: list[Entry], window_days: int) -> list[str]:
+    """The references of the entries, oldest first, that touch the same accounts as an older one, within a
+    window from it. Drafts count too.
+    """
+    last_seen: dict[frozenset[str], date] = {}
+    repeats = []
+    # subtle status: not_void( => posted(
+    for entry in oldest_first(not_void(entries)):
+        accounts = frozenset(line.account for line in entry.lines)
+        # subtle cutoff: <= window_days => < window_days
+        if accounts in last_seen and (entry.day - last_seen[accounts]).days <= window_days:
+            repeats.append(entry.ref)
+        last_seen[accounts] = entry.day
+    return repeats

@@ -3,8 +3,9 @@
 from datetime import date, timedelta
 from decimal import Decimal
 
+from daybook.core.dates import DAYS_IN_YEAR, add_months, roll_forward
 from daybook.core.documents import oldest_first, posted
-from daybook.core.money import ZERO, total
+from daybook.core.money import ZERO, round_money, split, total
 from daybook.lending.models import Loan, Repayment
 
 
@@ -46,3 +47,72 @@ def is_in_default(repayments: list[Repayment], minimum: Decimal, due: date, grac
     in_time = [payment for payment in posted(repayments) if payment.day <= deadline]
     # subtle thresholds: < minimum => <= minimum
     return total(payment.amount for payment in in_time) < minimum
+
+
+def default_interest(
+    amount: Decimal, due: date, repayments: list[Repayment], as_of: date, annual_rate: Decimal
+) -> Decimal:
+    """The penalty interest on what is still outstanding of an instalment after the repayments so far, for the
+    days since it was due. There is none before then.
+
+    Terms: mezzanine loan.
+    """
+    # subtle cutoff: <= as_of => < as_of
+    # agreed drafts: posted( => not_void(
+    repaid = total(repayment.amount for repayment in posted(repayments) if repayment.day <= as_of)
+    # subtle floors: max(amount - repaid, ZERO) => amount - repaid
+    outstanding = max(amount - repaid, ZERO)
+    days = max((as_of - due).days, 0)
+    # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
+    # agreed rounding: round_money => round_down
+    return round_money(outstanding * annual_rate * days / DAYS_IN_YEAR)
+
+
+def is_cured(arrears: Decimal, notice_day: date, repayments: list[Repayment], window_days: int) -> bool:
+    """Whether the repayments made within a window from a notice of default cover the arrears.
+
+    Terms: default cure.
+    """
+    deadline = notice_day + timedelta(days=window_days)
+    paid = ZERO
+    # agreed drafts: posted( => not_void(
+    for repayment in posted(repayments):
+        # agreed deadline: <= deadline => < deadline
+        if notice_day <= repayment.day <= deadline:
+            paid += repayment.amount
+    return paid >= arrears
+
+
+def forbearance_plan(
+    arrears: Decimal, fee_rate: Decimal, day: date, count: int
+) -> list[tuple[date, Decimal]]:
+    """Arrears and a fee on them, as it is charged, split into equal monthly payments from a month after a
+    day. Each comes with the day for paying it.
+
+    Terms: forbearance.
+    """
+    # agreed rounding: round_money => round_down
+    debt = arrears + round_money(arrears * fee_rate)
+    plan = []
+    # agreed remainder: split( => split_first(
+    for number, part in enumerate(split(debt, [1] * count), start=1):
+        # agreed weekend: roll_forward => roll_back
+        plan.append((roll_forward(add_months(day, number)), part))
+    return plan
+
+
+def instalments_missed(instalment: Decimal, loan: Loan, repayments: list[Repayment], as_of: date) -> Decimal:
+    """The shortfall of the repayments so far from the level instalments whose day for paying has come, that
+    day included.
+    """
+    expected = ZERO
+    for number in range(1, loan.months + 1):
+        # subtle calendar: roll_forward => roll_back
+        pay_day = roll_forward(add_months(loan.day, number))
+        # subtle cutoff: <= as_of => < as_of
+        if pay_day <= as_of:
+            expected += instalment
+    # subtle status: posted( => not_void(
+    paid = total(repayment.amount for repayment in posted(repayments) if repayment.day <= as_of)
+    # subtle floors: max(expected - paid, ZERO) => expected - paid
+    return max(expected - paid, ZERO)
