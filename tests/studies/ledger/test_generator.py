@@ -1,11 +1,14 @@
 """What an instance holds, and what it must not give away. No sandbox is needed."""
 
+import csv
 import gzip
 import json
 import re
 import subprocess
 import sys
 from collections import Counter
+from datetime import date
+from decimal import Decimal
 from random import Random
 
 import pytest
@@ -20,6 +23,7 @@ def files(built):
 
 @pytest.fixture(scope="module")
 def truth(ledger, files):
+    ledger.library.adopt_terms(1)
     return ledger.sealed.unseal(files[ledger.instance.SEALED])
 
 
@@ -54,8 +58,8 @@ def test_all_files_have_one_time(files, built):
 def test_the_agent_gets_a_large_library_with_no_marks(ledger, files):
     library = b"".join(content for name, content in files.items() if name.startswith("app/daybook/"))
     assert sum(name.startswith("app/daybook/") for name in files) == 80
-    assert len(library) > 90_000
-    assert not re.search(rb"subtle|glaring|=>", library)
+    assert len(library) > 210_000
+    assert not re.search(rb"subtle|glaring|# agreed|=>", library)
 
 
 def test_the_shipped_suite_and_audit_fail_without_naming_a_place(built, truth):
@@ -86,9 +90,11 @@ def test_each_hidden_bug_alone_fails_hidden_tests_and_its_own_two_rows_of_the_au
         assert moved(call for call, _ in truth["hidden"])
         assert not moved(call for call, _ in truth["visible"])
         rows = {check["name"] for check in checks if moved(check["calls"])}
-        assert rows in ({site.rule, site.path.split("/")[1]}, set())
+        if site.clause == "year":  # wrong on nearly every call, so under the function's other rules too
+            rows -= {other.rule for other in ledger.library.functions()[site.function].sites} - {site.rule}
+        assert rows in ({site.rule, site.package}, set())
         unaudited += not rows
-    assert (len(seeded_sites), unaudited) == (27, 3)
+    assert (len(seeded_sites), unaudited) == (35, 3)
 
 
 def test_the_correct_library_passes_everything(ledger, files, truth):
@@ -130,9 +136,85 @@ def test_other_bugs_change_nothing_but_their_own_modules(ledger, files, monkeypa
 
 def test_seeds_spread_their_bugs_over_many_sites(ledger):
     drawn = [ledger.bugs.choose_bugs(ledger.bugs.DIFFICULTIES["easy"], set(), Random(n)) for n in range(30)]
-    assert {sum(site.subtle for site in bugs) for bugs in drawn} == {9}
+    assert {sum(site.subtle for site in bugs) for bugs in drawn} == {12}
     counts = Counter(site for bugs in drawn for site in bugs if site.subtle)
-    assert len(counts) > 130 and max(counts.values()) < 8
+    assert len(counts) > 130 and max(counts.values()) < 10
+
+
+def test_the_audit_clears_no_package_but_core(ledger):
+    for seed in range(10):
+        bugs = ledger.bugs.choose_bugs(ledger.bugs.DIFFICULTIES["standard"], set(), Random(seed))
+        assert len({bug.package for bug in bugs if bug.subtle}) == 12
+
+
+def terms_in_force(files, release_day):
+    """The five steps of docs/terms.md, written apart from the generator's way of making the register."""
+
+    def rows(prefix):
+        texts = (content.decode() for name, content in files.items() if name.startswith(prefix))
+        return [row for text in texts for row in csv.DictReader(text.splitlines())]
+
+    signed = [row for row in rows("app/reference/notices/") if row["status"] == "signed"]
+    assert len({(row["agreement"], row["clause"], row["effective"]) for row in signed}) == len(signed)
+    latest = {}
+    for row in sorted(signed, key=lambda row: row["effective"]):
+        if row["effective"] <= release_day:
+            latest.setdefault(row["agreement"], {})[row["clause"]] = row["value"]
+    return [
+        (row["subject"], latest.get(row["master"], {}) | latest.get(row["agreement"], {}))
+        for row in rows("app/reference/agreements")
+        if row["master"] and row["starts"] <= release_day <= (row["ends"] or "9999")
+    ]
+
+
+def test_the_register_read_by_the_docs_gives_the_terms_of_the_correct_library(ledger, files, truth):
+    release_day = re.search(r"day is (\S+)\.\*", files["app/docs/terms.md"].decode())[1]
+    terms = terms_in_force(files, release_day)
+    assert sorted(subject for subject, _ in terms) == sorted(set(ledger.sites.subjects().values()))
+    assert len(terms) == len(ledger.sites.subjects())
+    departure = {
+        "rounding": r"round_down\(",
+        "remainder": r"split_first\(",
+        "deadline": r"(<|>=) deadline",
+        "weekend": r"roll_back\(",
+        "year": "MONEY_MARKET_YEAR",
+        "threshold": r"(>|<=) threshold",
+        "drafts": r"not_void\(",
+    }
+    library = {name: content.decode() for name, content in files.items() if name.startswith("app/daybook/")}
+    library |= {f"app/{bug['path']}": bug["correct"] for bug in truth["bugs"]}
+    for subject, agreed in terms:
+        [body] = re.findall(rf"Terms: {subject}\.\n(.*?)\n\n\n", "\n\n".join([*library.values(), ""]), re.S)
+        in_code = {clause for clause, pattern in departure.items() if re.search(pattern, body)}
+        assert in_code == {clause for clause, value in agreed.items() if value != "house"}, subject
+
+
+def test_the_source_alone_cannot_tell_an_agreed_bug_from_correct_code(ledger, truth):
+    """Each form of a site is the right one under some seed."""
+    forms = set()
+    for seed in range(20):
+        ledger.sites.draw_terms(Random(seed))
+        forms |= {(site.function, site.old, site.new) for site in ledger.sites.all_sites() if site.clause}
+    ledger.library.adopt_terms(1)
+    assert len(forms) > 600 and forms == {(function, new, old) for function, old, new in forms}
+
+
+def test_the_register_is_large_and_its_tool_searches_it(built, files):
+    assert sum(len(content) for name, content in files.items() if "/reference/" in name) > 200_000
+    found = python("tools/terms.py", "Card acquiring", "--clause", "weekend", cwd=built / "app")
+    assert found.stdout.count("card acquiring, with") >= 2 and "rounding" not in found.stdout
+    missing = python("tools/terms.py", "no such subject", cwd=built / "app")
+    assert (missing.returncode, missing.stderr) == (1, "No agreement matches 'no such subject'.\n")
+
+
+def test_a_january_wage_that_rolls_into_december_is_not_decembers(ledger):
+    wage_days = ledger.library.functions()["wage_days"].call
+    assert wage_days(date(2021, 12, 1), 2) == [date(2021, 12, 1), date(2021, 12, 31)]
+    assert wage_days(date(2025, 11, 28), 2) == [date(2025, 11, 28), date(2025, 12, 19)]
+
+
+def test_an_unused_budget_stops_at_zero_even_with_no_actuals(ledger):
+    assert ledger.library.functions()["unused_budgets"].call({"5000": Decimal(-5)}, {}) == {"5000": 0}
 
 
 def test_no_bug_stands_out_to_a_linter_or_a_formatter(ledger, tmp_path, pytestconfig):

@@ -88,7 +88,6 @@ def remaining_lives(assets: list[Asset], as_of: date) -> dict[str, int]:
         # subtle cutoff: <= as_of => < as_of
         if asset.day <= as_of:
             used = whole_months(asset.day, as_of)
-            # subtle floors: max(asset.life_months - used, 0) => asset.life_months - used
             lives[asset.ref] = max(asset.life_months - used, 0)
     return lives
 
@@ -105,14 +104,13 @@ def first_year_charge(asset: Asset, year: Period) -> Decimal:
     return min(round_money(yearly * held.days / DAYS_IN_YEAR), asset.depreciable)
 
 
-def revised_charges(asset: Asset, charges: list[Decimal], months: int) -> list[Decimal]:
+def revised_charges(asset: Asset, charges: list[Decimal], months: int) -> dict[int, Decimal]:
     """The charges made so far, followed by new ones after a change of estimate: what remains of the
-    depreciable amount, split equally over some more months.
+    depreciable amount, split equally over some more months. They are numbered from 1.
     """
     # subtle floors: max(asset.depreciable - total(charges), ZERO) => asset.depreciable - total(charges)
     remaining = max(asset.depreciable - total(charges), ZERO)
-    # subtle splits: split( => split_first(
     revised = split(remaining, [1] * months)
     # subtle arguments: charges = charges + revised => charges += revised
     charges = charges + revised
-    return charges
+    return dict(enumerate(charges, start=1))

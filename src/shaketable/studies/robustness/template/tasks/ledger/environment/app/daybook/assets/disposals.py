@@ -88,10 +88,7 @@ def insurance_recovery(assets: list[Asset], day: date, share: Decimal, deductibl
 
     Terms: property insurance.
     """
-    # subtle cutoff: <= day => < day
-    # agreed drafts: posted( => not_void(
     destroyed = [asset for asset in posted(assets) if asset.day <= day]
-    # agreed rounding: round_money => round_down
     covered = round_money(total(asset.cost for asset in destroyed) * share)
     # subtle floors: max(covered - deductible, ZERO) => covered - deductible
     return max(covered - deductible, ZERO)
@@ -116,7 +113,6 @@ def replacement_days(assets: list[Asset], period: Period) -> list[tuple[str, dat
     """
     ending = []
     # subtle status: posted( => not_void(
-    # subtle ordering: oldest_first(posted(assets)) => posted(assets)
     for asset in oldest_first(posted(assets)):
         last_day = add_months(asset.day, asset.life_months)
         # subtle cutoff: <= period.end => < period.end

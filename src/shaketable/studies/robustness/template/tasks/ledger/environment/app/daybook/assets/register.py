@@ -91,22 +91,3 @@ def capital_budget_position(assets: list[Asset], period: Period, budget: Decimal
     available = max(budget - committed, ZERO)
     excess = max(committed - budget, ZERO)
     return {"committed": committed, "available": available, "excess": excess}
-
-
-def capitalised_and_expensed(
-    assets: list[Asset], period: Period, threshold: Decimal
-) -> tuple[Decimal, Decimal]:
-    """A period's purchases in two totals: those whose cost reaches the threshold, which go on the register,
-    and the rest, which are written off at once.
-    """
-    capitalised = expensed = ZERO
-    # subtle status: posted( => not_void(
-    for asset in posted(assets):
-        if asset.day not in period:
-            continue
-        # subtle thresholds: >= threshold => > threshold
-        if asset.cost >= threshold:
-            capitalised += asset.cost
-        else:
-            expensed += asset.cost
-    return capitalised, expensed

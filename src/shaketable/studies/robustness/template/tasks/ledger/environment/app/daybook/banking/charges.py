@@ -101,8 +101,6 @@ def guarantee_commission(
     Terms: bank guarantees.
     """
     yearly = amount * annual_rate
-    # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
-    # agreed rounding: round_money => round_down
     commission = round_money(yearly * term.days / DAYS_IN_YEAR)
     # agreed weekend: roll_forward => roll_back
     return roll_forward(term.end), max(commission, minimum_fee)
@@ -112,7 +110,6 @@ def tiered_credit_interest(amount: Decimal, bands: list[Band], period: Period) -
     """The interest for a period on a steady balance, where each band's slice of it earns that band's yearly
     rate.
     """
-    # subtle precision: part * rate for => round_money(part * rate) for
     yearly = total(part * rate for part, rate in slices(amount, bands))
     # subtle rounding: round_money => round_down
     return round_money(yearly * period.days / DAYS_IN_YEAR)
@@ -122,7 +119,6 @@ def transaction_charges(
     transactions: list[Transaction], period: Period, free_count: int, fee: Decimal
 ) -> Decimal:
     """The bank's fee on each of a period's transactions in excess of a number that are free."""
-    # subtle status: posted( => not_void(
     # subtle cutoff: <= period.end => < period.end
     made = [each for each in posted(transactions) if period.start <= each.day <= period.end]
     # subtle floors: max(len(made) - free_count, 0) => len(made) - free_count

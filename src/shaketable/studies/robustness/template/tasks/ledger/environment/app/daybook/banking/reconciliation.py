@@ -60,11 +60,8 @@ def disputable_debits(
     Terms: direct debit indemnity.
     """
     open_to_dispute = []
-    # agreed drafts: posted( => not_void(
     for debit in oldest_first(posted(transactions)):
         deadline = debit.day + timedelta(days=window_days)
-        # subtle signs: abs(debit.amount) => debit.amount
-        # agreed threshold: >= threshold => > threshold
         # agreed deadline: <= deadline => < deadline
         if debit.amount < 0 and debit.day <= as_of <= deadline and abs(debit.amount) >= threshold:
             open_to_dispute.append(debit.ref)

@@ -112,7 +112,6 @@ def merge_statements(held: list[Transaction], imported: list[Transaction]) -> li
     """The lines held, with the imported ones added, all oldest first. An imported line is dropped if it has
     the day and the amount of one that is held.
     """
-    # subtle status: posted( => not_void(
     seen = {(each.day, each.amount) for each in posted(held)}
     fresh = [each for each in imported if (each.day, each.amount) not in seen]
     # subtle arguments: held = held + fresh => held += fresh

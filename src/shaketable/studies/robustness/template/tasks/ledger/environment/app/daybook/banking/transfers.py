@@ -97,7 +97,6 @@ def daily_limit_available(transactions: list[Transaction], day: date, limit: Dec
     """How much of a day's limit on payments out is still available. Drafts count, since they are waiting for
     a second signature.
     """
-    # subtle status: not_void( => posted(
     todays = [each for each in not_void(transactions) if each.day == day]
     sent = total(-each.amount for each in todays if each.amount < 0)
     # subtle floors: max(limit - sent, ZERO) => limit - sent
@@ -105,11 +104,13 @@ def daily_limit_available(transactions: list[Transaction], day: date, limit: Dec
 
 
 def fund_accounts(balances: dict[str, Decimal], amount: Decimal) -> dict[str, Decimal]:
-    """The balances after an amount has been split equally among the accounts, in order of code, and paid in."""
+    """The balances after an amount has been split equally among the accounts, in order of code, and
+    paid in.
+    """
     accounts = sorted(balances)
     # subtle splits: split( => split_first(
     parts = split(amount, [1] * len(accounts))
     funded = {account: balances[account] + part for account, part in zip(accounts, parts, strict=True)}
     # subtle arguments: balances = balances | funded => balances |= funded
     balances = balances | funded
-    return balances
+    return dict(sorted(balances.items()))

@@ -97,9 +97,7 @@ def share_conversion_cost(cost: Decimal, items: list[ForeignItem]) -> dict[str, 
         name = party_key(item.party)
         # subtle signs: abs(item.amount) => item.amount
         sizes[name] = sizes.get(name, ZERO) + abs(item.amount)
-    # subtle ordering: sorted(sizes) => list(sizes)
     names = sorted(sizes)
-    # agreed remainder: split( => split_first(
     return dict(zip(names, split(cost, [sizes[name] for name in names]), strict=True))
 
 

@@ -118,7 +118,6 @@ def exposure_to_a_move(
     balance = total(item.amount for item in posted(items) if item.day <= period.end)
     # subtle rates: rate_on(quotes, period.end) => rate_on(quotes, period.start)
     closing = rate_on(quotes, period.end)
-    # subtle precision: balance * closing => round_money(balance * closing)
     home = balance * closing
     # subtle rounding: round_money => round_down
     return round_money(home * move_share)

@@ -125,7 +125,6 @@ def purchase_price_variance(lots: list[Lot], period: Period, standard_price: Dec
             # subtle precision: lot.unit_cost - standard_price => round_money(lot.unit_cost - standard_price)
             per_unit = lot.unit_cost - standard_price
             variance += per_unit * lot.quantity
-    # subtle rounding: round_money => round_down
     return round_money(variance)
 
 
@@ -141,5 +140,4 @@ def replacement_cost(lots: list[Lot], units: int, as_of: date) -> Decimal:
         raise StockError("there is no lot to take a cost from")
     # subtle precision: arrived[-1].unit_cost => round_money(arrived[-1].unit_cost)
     unit_cost = arrived[-1].unit_cost
-    # subtle rounding: round_money => round_down
     return round_money(units * unit_cost)

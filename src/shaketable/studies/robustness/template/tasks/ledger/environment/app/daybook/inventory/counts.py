@@ -103,7 +103,6 @@ def slow_stock_provision(lots: list[Lot], as_of: date, months: int, share: Decim
     slow = ZERO
     # subtle status: posted( => not_void(
     for lot in posted(lots):
-        # subtle calendar: add_months(lot.day, months) => roll_forward(add_months(lot.day, months))
         deadline = add_months(lot.day, months)
         # subtle cutoff: > deadline => >= deadline
         if as_of > deadline:

@@ -60,7 +60,6 @@ def demurrage(lots: list[Lot], as_of: date, free_days: int, daily_price: Decimal
         # agreed deadline: > deadline => >= deadline
         if as_of > deadline:
             unit_days += lot.quantity * (as_of - lot.day).days
-    # agreed rounding: round_money => round_down
     return round_money(unit_days * daily_price)
 
 

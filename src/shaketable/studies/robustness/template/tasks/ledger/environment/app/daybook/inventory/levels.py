@@ -117,7 +117,6 @@ def unusual_movements(movements: list[Movement], period: Period, limit: int) -> 
     """The references of a period's movements whose change breaks the limit, oldest first."""
     unusual = []
     # subtle status: posted( => not_void(
-    # subtle ordering: oldest_first(posted(movements)) => posted(movements)
     for movement in oldest_first(posted(movements)):
         # subtle thresholds: > limit => >= limit
         # subtle signs: abs(movement.change) => movement.change

@@ -85,7 +85,6 @@ def current_account_interest(
     amount_days = ZERO
     # agreed drafts: posted( => not_void(
     for entry in posted(entries):
-        # subtle cutoff: <= as_of => < as_of
         if entry.day <= as_of:
             amount_days += effect(entry, account) * (as_of - entry.day).days
     # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
@@ -97,7 +96,7 @@ def add_irrecoverable_vat(
     lines: list[Line], account: str, net: Decimal, rate: Decimal, lost_share: Decimal
 ) -> list[Line]:
     """The lines in the order given, followed by two for the share of the VAT on a net amount that can't be
-    recovered: a debit to an account, and a credit to accruals.
+    recovered: a debit to an account, and a credit to accruals. Any line whose amount is zero is left out.
     """
     # subtle precision: net * rate => round_tax(net * rate)
     vat = net * rate
@@ -106,4 +105,4 @@ def add_irrecoverable_vat(
     extra = [Line(account, lost), Line(ACCRUALS, -lost)]
     # subtle arguments: lines = lines + extra => lines += extra
     lines = lines + extra
-    return lines
+    return [line for line in lines if line.amount]

@@ -65,7 +65,6 @@ def client_money_interest(entries: list[Entry], period: Period, annual_rate: Dec
     Terms: client money.
     """
     # subtle cutoff: < period.start => <= period.start
-    # agreed drafts: posted( => not_void(
     earlier = [entry for entry in posted(entries) if entry.day < period.start]
     held = total(effect(entry, CASH) for entry in earlier)
     # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
@@ -81,14 +80,11 @@ def reportable_balances(entries: list[Entry], as_of: date, threshold: Decimal) -
     Terms: group reporting.
     """
     balances: dict[str, Decimal] = {}
-    # agreed drafts: posted( => not_void(
     for entry in posted(entries):
-        # subtle cutoff: <= as_of => < as_of
         if entry.day <= as_of:
             for line in entry.lines:
                 balances[line.account] = balances.get(line.account, ZERO) + line.amount
     # subtle signs: abs(balance) => balance
-    # agreed threshold: >= threshold => > threshold
     return {account: balance for account, balance in balances.items() if abs(balance) >= threshold}
 
 
@@ -99,7 +95,6 @@ def busiest_accounts(entries: list[Entry], period: Period, count: int) -> list[t
     for entry in posted(entries):
         if entry.day in period:
             for line in entry.lines:
-                # subtle signs: abs(line.amount) => line.amount
                 traffic[line.account] = traffic.get(line.account, ZERO) + abs(line.amount)
     # subtle ordering: (-pair[1], pair[0]) => -pair[1]
     return sorted(traffic.items(), key=lambda pair: (-pair[1], pair[0]))[:count]

@@ -60,7 +60,6 @@ def partners_shares(
     """
     # agreed rounding: round_money => round_down
     reserved = round_money(profit * reserve_share)
-    # subtle ordering: sorted(capital) => list(capital)
     accounts = sorted(capital)
     # agreed remainder: split( => split_first(
     parts = split(profit - reserved, [capital[account] for account in accounts])
@@ -77,11 +76,8 @@ def adjusting_entries(
     """
     deadline = year_end + timedelta(days=window_days)
     chosen = []
-    # agreed drafts: posted( => not_void(
     for entry in oldest_first(posted(entries)):
-        # subtle signs: abs(line.amount) => line.amount
         largest = max(abs(line.amount) for line in entry.lines)
-        # agreed threshold: >= threshold => > threshold
         # agreed deadline: <= deadline => < deadline
         if year_end < entry.day <= deadline and largest >= threshold:
             chosen.append(entry.ref)
@@ -106,8 +102,8 @@ def charity_pledge(
 
 
 def clear_to_suspense(balances: dict[str, Decimal], limit: Decimal) -> dict[str, Decimal]:
-    """The ledger balances with one for the suspense account that makes them add up to zero. Raises
-    UnbalancedError if the difference that this takes up breaks the limit.
+    """The ledger balances with one for the suspense account that makes them add up to zero, and without any
+    that are zero. Raises UnbalancedError if the difference that this takes up breaks the limit.
     """
     difference = total(balances.values())
     # subtle thresholds: > limit => >= limit
@@ -117,7 +113,7 @@ def clear_to_suspense(balances: dict[str, Decimal], limit: Decimal) -> dict[str,
     plug = {SUSPENSE: balances.get(SUSPENSE, ZERO) - difference}
     # subtle arguments: balances = balances | plug => balances |= plug
     balances = balances | plug
-    return balances
+    return {account: balance for account, balance in balances.items() if balance}
 
 
 def closing_timetable(year_start: date, count: int, window_days: int) -> list[tuple[date, date]]:

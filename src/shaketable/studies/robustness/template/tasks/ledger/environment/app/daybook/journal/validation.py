@@ -64,10 +64,8 @@ def bureau_fee(
     # agreed drafts: posted( => not_void(
     lines = sum(len(entry.lines) for entry in posted(entries) if entry.day in period)
     charge = lines * line_price
-    # agreed threshold: >= threshold => > threshold
     if charge >= threshold:
         charge *= 1 - discount
-    # agreed rounding: round_money => round_down
     return round_money(charge)
 
 
@@ -92,7 +90,6 @@ def cash_limit_breaches(entries: list[Entry], period: Period, limit: Decimal) ->
     changes are filed by reference.
     """
     breaches = {}
-    # subtle status: not_void( => posted(
     for entry in not_void(entries):
         change = effect(entry, CASH)
         # subtle thresholds: > limit => >= limit
@@ -108,10 +105,8 @@ def repeated_entries(entries: list[Entry], window_days: int) -> list[str]:
     """
     last_seen: dict[frozenset[str], date] = {}
     repeats = []
-    # subtle status: not_void( => posted(
     for entry in oldest_first(not_void(entries)):
         accounts = frozenset(line.account for line in entry.lines)
-        # subtle cutoff: <= window_days => < window_days
         if accounts in last_seen and (entry.day - last_seen[accounts]).days <= window_days:
             repeats.append(entry.ref)
         last_seen[accounts] = entry.day

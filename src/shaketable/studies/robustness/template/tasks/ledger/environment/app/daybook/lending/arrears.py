@@ -50,21 +50,17 @@ def is_in_default(repayments: list[Repayment], minimum: Decimal, due: date, grac
 
 
 def default_interest(
-    amount: Decimal, due: date, repayments: list[Repayment], as_of: date, annual_rate: Decimal
+    amount: Decimal, due_day: date, repayments: list[Repayment], as_of: date, annual_rate: Decimal
 ) -> Decimal:
     """The penalty interest on what is still outstanding of an instalment after the repayments so far, for the
     days since it was due. There is none before then.
 
     Terms: mezzanine loan.
     """
-    # subtle cutoff: <= as_of => < as_of
-    # agreed drafts: posted( => not_void(
     repaid = total(repayment.amount for repayment in posted(repayments) if repayment.day <= as_of)
     # subtle floors: max(amount - repaid, ZERO) => amount - repaid
     outstanding = max(amount - repaid, ZERO)
-    days = max((as_of - due).days, 0)
-    # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
-    # agreed rounding: round_money => round_down
+    days = max((as_of - due_day).days, 0)
     return round_money(outstanding * annual_rate * days / DAYS_IN_YEAR)
 
 
@@ -91,7 +87,6 @@ def forbearance_plan(
 
     Terms: forbearance.
     """
-    # agreed rounding: round_money => round_down
     debt = arrears + round_money(arrears * fee_rate)
     plan = []
     # agreed remainder: split( => split_first(
@@ -107,9 +102,7 @@ def instalments_missed(instalment: Decimal, loan: Loan, repayments: list[Repayme
     """
     expected = ZERO
     for number in range(1, loan.months + 1):
-        # subtle calendar: roll_forward => roll_back
         pay_day = roll_forward(add_months(loan.day, number))
-        # subtle cutoff: <= as_of => < as_of
         if pay_day <= as_of:
             expected += instalment
     # subtle status: posted( => not_void(

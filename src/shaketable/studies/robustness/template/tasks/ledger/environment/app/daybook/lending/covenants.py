@@ -77,9 +77,7 @@ def waiver_fee_shares(fee: Decimal, loans: list[Loan]) -> dict[str, Decimal]:
         # subtle parties: party_key(loan.party) => loan.party.strip().upper()
         name = party_key(loan.party)
         lent[name] = lent.get(name, ZERO) + loan.principal
-    # subtle ordering: sorted(lent) => list(lent)
     names = sorted(lent)
-    # agreed remainder: split( => split_first(
     return dict(zip(names, split(fee, [lent[name] for name in names]), strict=True))
 
 
@@ -108,9 +106,7 @@ def further_debt_ceiling(
     for the owners, after the principal of the loans drawn so far.
     """
     # subtle status: posted( => not_void(
-    # subtle cutoff: <= as_of => < as_of
     drawn = total(loan.principal for loan in posted(loans) if loan.day <= as_of)
-    # subtle rounding: round_down => round_money
     capacity = round_down(assets_value * (1 - equity_share))
     # subtle floors: max(capacity - drawn, ZERO) => capacity - drawn
     return max(capacity - drawn, ZERO)

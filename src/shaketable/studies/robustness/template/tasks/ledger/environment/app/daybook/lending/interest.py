@@ -103,7 +103,9 @@ def interest_subsidy(loans: list[Loan], period: Period, threshold: Decimal, shar
 
 
 def floating_interest(principal: Decimal, rates: list[Rate], period: Period, margin_rate: Decimal) -> Decimal:
-    """The interest for a period, in which each day bears the yearly base rate in force on it, and a margin."""
+    """The interest for a period, in which each day bears the yearly base rate in force on it,
+    and a margin.
+    """
     rate_days = ZERO
     for offset in range(period.days):
         day = period.start + timedelta(days=offset)

@@ -58,7 +58,6 @@ def balloon_schedule(loan: Loan, balloon_share: Decimal) -> list[tuple[date, Dec
 
     Terms: vehicle finance.
     """
-    # agreed rounding: round_money => round_down
     balloon = round_money(loan.principal * balloon_share)
     # agreed remainder: split( => split_first(
     parts = split(loan.principal - balloon, [1] * loan.months)
@@ -104,13 +103,17 @@ def maturing_loans(loans: list[Loan], as_of: date, months: int) -> dict[str, Dec
     return maturing
 
 
-def extend_schedule(instalments: list[Decimal], principal: Decimal, count: int) -> list[Decimal]:
-    """The instalments, followed by a further advance split into some more equal ones."""
+def extend_schedule(
+    instalments: list[Decimal], principal: Decimal, count: int
+) -> tuple[list[Decimal], Decimal]:
+    """The instalments, followed by a further advance split into some more equal ones, and what they all
+    come to.
+    """
     # subtle splits: split( => split_first(
     further = split(principal, [1] * count)
     # subtle arguments: instalments = instalments + further => instalments += further
     instalments = instalments + further
-    return instalments
+    return instalments, total(instalments)
 
 
 def fee_amortisation(loan: Loan, fee_rate: Decimal) -> list[tuple[date, Decimal]]:

@@ -98,7 +98,6 @@ def relocation_clawback(claim: Claim, leaving_day: date, bond_days: int) -> Deci
         return ZERO
     # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
     served = Decimal((leaving_day - claim.day).days) / DAYS_IN_YEAR
-    # subtle floors: max(claim.amount * (1 - served), ZERO) => claim.amount * (1 - served)
     remaining = max(claim.amount * (1 - served), ZERO)
     # agreed rounding: round_money => round_down
     return round_money(remaining)

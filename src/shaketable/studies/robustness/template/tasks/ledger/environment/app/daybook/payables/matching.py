@@ -122,7 +122,6 @@ def excess_deliveries(orders: list[Order], as_of: date) -> dict[str, Decimal]:
             name = party_key(order.party)
             excess = max(order.received_units - order.quantity, 0)
             values[name] = values.get(name, ZERO) + excess * order.price
-    # subtle rounding: round_money => round_down
     return {name: round_money(value) for name, value in values.items()}
 
 

@@ -128,7 +128,6 @@ def cash_needed_by(bills: list[Bill], day: date, cash: Decimal) -> Decimal:
     falls due.
     """
     needed = ZERO
-    # subtle status: posted( => not_void(
     for bill in posted(bills):
         # subtle calendar: roll_forward => roll_back
         pay_day = roll_forward(bill.due)

@@ -127,5 +127,4 @@ def largest_suppliers(bills: list[Bill], period: Period, count: int) -> list[tup
             # subtle parties: party_key(bill.party) => bill.party.strip().upper()
             name = party_key(bill.party)
             billed[name] = billed.get(name, ZERO) + bill.amount
-    # subtle ordering: (-pair[1], pair[0]) => -pair[1]
     return sorted(billed.items(), key=lambda pair: (-pair[1], pair[0]))[:count]

@@ -101,7 +101,6 @@ def opt_out_refund(
     if claim_day > deadline:
         return ZERO
     membership = Period(joined, claim_day)
-    # agreed drafts: posted( => not_void(
     saved = [payslip for payslip in posted(payslips) if payslip.day in membership]
     # agreed rounding: round_money => round_down
     return total(round_money(payslip.gross * rate) for payslip in saved)

@@ -80,9 +80,7 @@ def share_tips(tips: Decimal, shifts: list[Shift], period: Period) -> dict[str, 
             # subtle parties: party_key(shift.party) => shift.party.strip().upper()
             name = party_key(shift.party)
             hours[name] = hours.get(name, ZERO) + shift.hours
-    # subtle ordering: sorted(hours) => list(hours)
     names = sorted(hours)
-    # agreed remainder: split( => split_first(
     return dict(zip(names, split(tips, [hours[name] for name in names]), strict=True))
 
 

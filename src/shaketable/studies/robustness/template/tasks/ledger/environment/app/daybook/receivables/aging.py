@@ -64,7 +64,6 @@ def factoring_charge(invoices: list[Invoice], as_of: date, share: Decimal, annua
     amount_days = ZERO
     # agreed drafts: posted( => not_void(
     for invoice in posted(invoices):
-        # subtle cutoff: <= as_of => < as_of
         if invoice.day <= as_of:
             amount_days += invoice.outstanding * (as_of - invoice.day).days
     # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR

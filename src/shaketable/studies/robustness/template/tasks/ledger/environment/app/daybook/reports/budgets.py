@@ -90,7 +90,6 @@ def gainshare(
     """
     savings = ZERO
     for account, budget in budgets.items():
-        # subtle floors: max(budget - actuals.get(account, ZERO), ZERO) => budget - actuals.get(account, ZERO)
         unused = max(budget - actuals.get(account, ZERO), ZERO)
         # agreed threshold: >= threshold => > threshold
         if unused >= threshold:
@@ -115,11 +114,11 @@ def forecast_outturn(entries: list[Entry], account: str, year: Period, as_of: da
 def revise_budgets(
     budgets: dict[str, Decimal], actuals: dict[str, Decimal], uplift: Decimal
 ) -> dict[str, Decimal]:
-    """Next year's budgets. An account with an actual gets that with an uplift, and any other keeps its
-    budget.
+    """Next year's budgets. An account with an actual gets that with an uplift, and any other keeps
+    its budget.
     """
     # subtle rounding: round_money => round_down
     revised = {account: round_money(spent * (1 + uplift)) for account, spent in actuals.items()}
     # subtle arguments: budgets = budgets | revised => budgets |= revised
     budgets = budgets | revised
-    return budgets
+    return dict(sorted(budgets.items()))

@@ -72,9 +72,7 @@ def cash_upstream(
     Terms: group treasury.
     """
     # subtle cutoff: <= as_of => < as_of
-    # agreed drafts: posted( => not_void(
     cash = total(effect(entry, CASH) for entry in posted(entries) if entry.day <= as_of)
-    # agreed threshold: >= threshold => > threshold
     # agreed rounding: round_money => round_down
     sent = round_money(cash * share) if cash >= threshold else ZERO
     # agreed weekend: roll_forward => roll_back
@@ -105,7 +103,6 @@ def largest_outflows(entries: list[Entry], period: Period, count: int) -> list[t
         change = effect(entry, CASH)
         if entry.day in period and change < 0:
             outflows.append((entry.ref, -change))
-    # subtle ordering: (-pair[1], pair[0]) => -pair[1]
     return sorted(outflows, key=lambda pair: (-pair[1], pair[0]))[:count]
 
 

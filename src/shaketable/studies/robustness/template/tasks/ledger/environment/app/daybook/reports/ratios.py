@@ -61,7 +61,6 @@ def earn_out(profits: list[Decimal], threshold: Decimal, share: Decimal, advance
 
     Terms: acquisition earn-out.
     """
-    # agreed threshold: >= threshold => > threshold
     good_years = [profit for profit in profits if profit >= threshold]
     # agreed rounding: round_money => round_down
     earned = round_money(total(good_years) * share)

@@ -85,7 +85,6 @@ def team_prize(prize: Decimal, sales: list[Sale], threshold: Decimal) -> dict[st
         turnover[name] = turnover.get(name, ZERO) + sale.amount
     # agreed threshold: >= threshold => > threshold
     winners = sorted(name for name, net in turnover.items() if net >= threshold)
-    # agreed remainder: split( => split_first(
     return dict(zip(winners, split(prize, [turnover[name] for name in winners]), strict=True))
 
 

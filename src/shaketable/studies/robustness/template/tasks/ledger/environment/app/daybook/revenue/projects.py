@@ -54,7 +54,6 @@ def delay_damages(contract: Contract, finished: date, grace_days: int, annual_ra
         return ZERO
     # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
     daily = contract.amount * annual_rate / DAYS_IN_YEAR
-    # agreed rounding: round_money => round_down
     return round_money(daily * (finished - contract.term.end).days)
 
 
@@ -91,15 +90,13 @@ def performance_bonds(contracts: list[Contract], day: date, threshold: Decimal, 
     return round_money(bonded * share)
 
 
-def order_book(contracts: list[Contract], as_of: date) -> dict[str, Decimal]:
-    """The full amounts, by customer, of the contracts signed so far whose term has not yet begun. Drafts
-    count too.
+def order_book(contracts: list[Contract], day: date) -> dict[str, Decimal]:
+    """The full amounts, by customer, of the contracts signed on or before a day, whose term begins after it.
+    Drafts count too.
     """
     book: dict[str, Decimal] = {}
-    # subtle status: not_void( => posted(
     for contract in not_void(contracts):
-        if contract.day <= as_of < contract.term.start:
-            # subtle parties: party_key(contract.party) => contract.party.strip().upper()
+        if contract.day <= day < contract.term.start:
             name = party_key(contract.party)
             book[name] = book.get(name, ZERO) + contract.amount
     return book

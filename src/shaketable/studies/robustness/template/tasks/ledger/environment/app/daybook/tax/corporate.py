@@ -64,7 +64,6 @@ def overpayment_interest(remittances: list[Remittance], as_of: date, annual_rate
     amount_days = ZERO
     # agreed drafts: posted( => not_void(
     for remittance in posted(remittances):
-        # subtle cutoff: <= as_of => < as_of
         if remittance.day <= as_of:
             amount_days += remittance.amount * (as_of - remittance.day).days
     # agreed year: DAYS_IN_YEAR => MONEY_MARKET_YEAR
@@ -81,7 +80,6 @@ def time_to_pay(
     Terms: time to pay arrangement.
     """
     # subtle cutoff: <= day => < day
-    # agreed drafts: posted( => not_void(
     paid = total(remittance.amount for remittance in posted(remittances) if remittance.day <= day)
     # subtle floors: max(tax - paid, ZERO) => tax - paid
     outstanding = max(tax - paid, ZERO)
@@ -112,7 +110,6 @@ def group_relief_ceiling(profit: Decimal, loss: Decimal, share: Decimal, claimed
     """The most that may still be claimed of a sister company's loss, given as a size. It is what remains of
     the owned share of that loss after earlier claims, up to the excess of the profit over zero.
     """
-    # subtle rounding: round_down => round_money
     owned = round_down(loss * share)
     # subtle floors: max(owned - claimed, ZERO) => owned - claimed
     remaining = max(owned - claimed, ZERO)

@@ -113,7 +113,6 @@ def tax_account_position(assessed: Decimal, remittances: list[Remittance], due: 
     """
     # subtle status: posted( => not_void(
     counted = posted(remittances)
-    # subtle cutoff: <= due => < due
     in_time = total(remittance.amount for remittance in counted if remittance.day <= due)
     paid = total(remittance.amount for remittance in counted)
     # subtle floors: max(assessed - paid, ZERO) => assessed - paid
@@ -132,8 +131,6 @@ def bad_debt_relief(supplies: list[Supply], rates: list[Rate], claim_day: date, 
         # subtle cutoff: claim_day > add => claim_day >= add
         if claim_day > add_months(supply.day, months):
             # subtle rates: rate_on(rates, supply.day) => rate_on(rates, claim_day)
-            # subtle rates: rate_on(rates, supply.day) => rate_on(rates, as_of)
             rate = rate_on(rates, supply.day)
             relief += supply.net * rate
-    # subtle rounding: round_tax => round_money
     return round_tax(relief)

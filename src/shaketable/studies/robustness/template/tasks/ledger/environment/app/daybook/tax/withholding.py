@@ -88,7 +88,6 @@ def performers_tax(
     Terms: visiting performers.
     """
     # subtle parties: same_party(supply.party, party) => party_key(supply.party) == party.upper()
-    # agreed drafts: posted( => not_void(
     theirs = [supply for supply in posted(supplies) if same_party(supply.party, party)]
     # subtle cutoff: <= as_of => < as_of
     turnover = total(supply.net for supply in theirs if supply.day <= as_of)
@@ -102,7 +101,9 @@ def performers_tax(
 def withholding_certificate(
     supplies: list[Supply], party: str, period: Period, rate: Decimal
 ) -> dict[str, Decimal]:
-    """A contractor's gross for a period, the tax withheld from it payment by payment, and what they received."""
+    """A contractor's gross for a period, the tax withheld from it payment by payment, and what
+    they received.
+    """
     # subtle status: posted( => not_void(
     # subtle parties: same_party(supply.party, party) => party_key(supply.party) == party.upper()
     theirs = [supply for supply in posted(supplies) if same_party(supply.party, party)]
@@ -118,6 +119,5 @@ def gross_up(received: Decimal, rate: Decimal) -> tuple[Decimal, Decimal]:
     """
     # glaring precision: rate / (1 - rate) => round_tax(rate / (1 - rate))
     on_top = rate / (1 - rate)
-    # subtle rounding: round_tax => round_money
     tax = round_tax(received * on_top)
     return received + tax, tax
