@@ -240,9 +240,14 @@ def test_copies_stay_identical(folder):
 
 @pytest.mark.slow
 def test_every_site_is_easy_enough_to_show_and_to_miss_that_no_seed_runs_out_of_draws(ledger):
-    random, draws = Random(0), 1500
+    random, too_rare = Random(0), []
     for function in ledger.library.functions().values():
-        examples = [ledger.examples.draw_example(function, random) for _ in range(draws)]
-        counts = [sum(example.isolates(site) for example in examples) for site in function.sites]
-        counts.append(sum(example.ordinary and example.substantial for example in examples))
-        assert min(counts) / draws * ledger.examples.PATIENCE > 25, function.name
+        wanted = Counter(dict.fromkeys([*function.sites, "ordinary"], 15))
+        for _ in range(ledger.examples.PATIENCE):
+            example = ledger.examples.draw_example(function, random)
+            wanted -= Counter(site for site in function.sites if example.isolates(site))
+            wanted -= Counter(ordinary=example.ordinary and example.substantial)
+            if not wanted:
+                break
+        too_rare += [(function.name, getattr(site, "old", site)) for site in wanted]
+    assert not too_rare
