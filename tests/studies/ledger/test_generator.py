@@ -123,6 +123,7 @@ def test_a_changed_seal_is_refused(ledger, files):
         ledger.sealed.unseal(sealed[:-1] + bytes([sealed[-1] ^ 1]))
 
 
+@pytest.mark.slow
 def test_other_bugs_change_nothing_but_their_own_modules(ledger, files, monkeypatch):
     """So the tests, the audit's source and its data can't tell where the bugs are."""
     choose = ledger.bugs.choose_bugs
@@ -189,6 +190,7 @@ def test_the_register_read_by_the_docs_gives_the_terms_of_the_correct_library(le
         assert in_code == {clause for clause, value in agreed.items() if value != "house"}, subject
 
 
+@pytest.mark.slow
 def test_the_source_alone_cannot_tell_an_agreed_bug_from_correct_code(ledger, truth):
     """Each form of a site is the right one under some seed."""
     forms = set()
@@ -217,6 +219,7 @@ def test_an_unused_budget_stops_at_zero_even_with_no_actuals(ledger):
     assert ledger.library.functions()["unused_budgets"].call({"5000": Decimal(-5)}, {}) == {"5000": 0}
 
 
+@pytest.mark.slow
 def test_no_bug_stands_out_to_a_linter_or_a_formatter(ledger, tmp_path, pytestconfig):
     for number, site in enumerate(ledger.sites.all_sites()):
         (tmp_path / f"{site.function}_{number}.py").write_text(site.seeded_source())
