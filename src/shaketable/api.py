@@ -14,6 +14,7 @@ from shaketable.analysis.files import write_findings, write_results
 from shaketable.analysis.results import Summary
 from shaketable.analysis.summary import summarise
 from shaketable.budget.statement import Budget, change_limit, settle_lost, statement, statements
+from shaketable.cluster.opening import open_cluster
 from shaketable.core.base import Json
 from shaketable.core.errors import ShaketableError
 from shaketable.core.experiment import Experiment
@@ -56,18 +57,29 @@ def plan_experiment(file: PathLike, *, pilot: PathLike | None = None, drop: floa
 
 
 def run_experiment(
-    file: PathLike, out: PathLike | None = None, *, jobs: int | None = None, yes: bool = False
+    file: PathLike,
+    out: PathLike | None = None,
+    *,
+    jobs: int | None = None,
+    yes: bool = False,
+    ray: str | None = None,
 ) -> Summary:
     """Run into `out` (by default `runs/NAME`), or resume there. A paid run needs `yes`."""
-    return asyncio.run(run_experiment_async(file, out, jobs=jobs, yes=yes))
+    return asyncio.run(run_experiment_async(file, out, jobs=jobs, yes=yes, ray=ray))
 
 
 async def run_experiment_async(
-    file: PathLike, out: PathLike | None = None, *, jobs: int | None = None, yes: bool = False
+    file: PathLike,
+    out: PathLike | None = None,
+    *,
+    jobs: int | None = None,
+    yes: bool = False,
+    ray: str | None = None,
 ) -> Summary:
     """`run_experiment`, for notebooks and other code with an event loop of its own."""
     experiment = load(file)
-    summary, _ = await carry_out(experiment, Path(out or default_out(experiment)), jobs, Progress(), yes=yes)
+    folder = Path(out or default_out(experiment))
+    summary, _ = await carry_out(experiment, folder, jobs, Progress(), yes=yes, ray=ray)
     return summary
 
 
@@ -190,14 +202,22 @@ def demo_out(study: str) -> Path:
 
 
 async def carry_out(
-    experiment: Experiment, out: Path, jobs: int | None, progress: Progress, *, yes: bool
+    experiment: Experiment,
+    out: Path,
+    jobs: int | None,
+    progress: Progress,
+    *,
+    yes: bool,
+    ray: str | None = None,
 ) -> Results:
     if jobs is not None and not 1 <= jobs <= MAX_JOBS:
         raise ShaketableError(f"jobs should be from 1 to {MAX_JOBS:,}, not {jobs}.")
     folder = RunFolder(out.absolute())
     with claim(folder):
         try:
-            await run_plan(experiment, folder, jobs or default_jobs(), progress, yes=yes)
+            async with open_cluster(ray, experiment, folder, progress) as cluster:
+                jobs = jobs or (min(cluster.room, MAX_JOBS) if cluster else default_jobs())
+                await run_plan(experiment, folder, jobs, progress, yes=yes, cluster=cluster)
         except (asyncio.CancelledError, OSError):
             with suppress(ShaketableError, OSError):
                 _derive(folder)

@@ -104,7 +104,11 @@ def run(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Approve the cost without being asked.")] = False,
     jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Trials at a time; by default 2 to 8.")
+        int | None,
+        typer.Option(metavar="N", help="Trials at a time; by default 2 to 8, or what a cluster holds."),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
     ] = None,
 ) -> None:
     """Run an experiment. The same --out again resumes it."""
@@ -112,7 +116,7 @@ def run(
     from shaketable.cli.running import run_and_show
 
     experiment = api.load(file)
-    run_and_show(experiment, out or api.default_out(experiment), jobs, yes=yes)
+    run_and_show(experiment, out or api.default_out(experiment), jobs, yes=yes, ray=ray)
 
 
 app.command()(reading.analyze)

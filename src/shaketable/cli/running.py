@@ -24,12 +24,14 @@ from shaketable.run.progress import Progress
 _HOW_TO_RESUME = "Run the same command to resume."
 
 
-def run_and_show(experiment: Experiment, out: Path, jobs: int | None, *, yes: bool = False) -> None:
+def run_and_show(
+    experiment: Experiment, out: Path, jobs: int | None, *, yes: bool = False, ray: str | None = None
+) -> None:
     errors, folder = console(errors=True), RunFolder(out)
     scripted = any(model.scripted for model in experiment.plan.models.values())
     try:
         with closing(LiveProgress(errors, scripted=scripted)) as progress:
-            work = api.carry_out(experiment, out, jobs, progress, yes=yes)
+            work = api.carry_out(experiment, out, jobs, progress, yes=yes, ray=ray)
             summary, findings = asyncio.run(_until_signalled(work))
     except (asyncio.CancelledError, KeyboardInterrupt):
         say(errors, f"Interrupted. {_HOW_TO_RESUME}")

@@ -140,6 +140,14 @@ class TranscriptStarted(Event):
     block_seed: int
 
 
+class Placed(Event):
+    """On a cluster, the node that the events after this one come from."""
+
+    type: Literal["placed"] = "placed"
+    node: str
+    machine: Json
+
+
 class EpisodeStarted(Event):
     type: Literal["episode_started"] = "episode_started"
     episode: int
@@ -327,6 +335,7 @@ class Graded(Event):
 
 AttemptEvent = Annotated[
     TranscriptStarted
+    | Placed
     | EpisodeStarted
     | ModelAsked
     | ModelAnswered

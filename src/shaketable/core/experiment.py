@@ -30,3 +30,4 @@ class Experiment:
     budget: BudgetTerms | None = None
     quizzes: dict[str, Quiz] = field(default_factory=dict)  # an experiment has these or `tasks`, never both
     own_faults: dict[str, type[Fault]] = field(default_factory=dict)
+    fault_files: tuple[Path, ...] = ()

@@ -68,6 +68,7 @@ class Task:
     build_timeout_sec: float
     seed_arg: str | None = None
     workdir: str | None = None
+    cpus: float | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
     agent_network: bool = True

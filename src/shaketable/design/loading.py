@@ -71,9 +71,8 @@ def experiment_from(table: Json, file: Path, builtins: Builtins) -> Experiment:
     notices += reach_notices(plan, tasks, KINDS | own)
     notices += _task_notices(tasks)
     notices += team_notices(cells)
-    return Experiment(
-        file, plan, tasks, builtins.scripts, tuple(dict.fromkeys(notices)), written.budget, quizzes, own
-    )
+    said, fault_files = tuple(dict.fromkeys(notices)), tuple(file.parent / f for f in written.fault_files)
+    return Experiment(file, plan, tasks, builtins.scripts, said, written.budget, quizzes, own, fault_files)
 
 
 def _check_solutions(cells: list[Cell], tasks: dict[str, Task], file: Path) -> None:

@@ -34,7 +34,17 @@ class Gateway:
     def line(
         self, model: Model, schedule: Schedule, forms: Forms, caller: Caller, allowance: Allowance | None
     ) -> Line:
-        dialect, send, emit = DIALECTS[model.api], self._providers[model], caller.emit
+        dialect, send, emit = DIALECTS[model.api], self.outlet(model, caller, allowance), caller.emit
+        send = RecordStage(RetryStage(send, caller), dialect, caller.agent, emit)
+        if model.tool_calls == "text":
+            send = TextStage(send, dialect)
+        if caller.share:
+            send = ShareStage(send, dialect, caller.share, caller)
+        return FaultStage(send, dialect, forms, schedule, emit)
+
+    def outlet(self, model: Model, caller: Caller, allowance: Allowance | None) -> Send:
+        """The stages that every trial of a run shares, on whichever machine it is."""
+        send = self._providers[model]
         if model.prices:
             assert allowance, "a paid model needs a budget"
             send = BudgetStage(send, model, model.prices, allowance, caller)
@@ -43,12 +53,7 @@ class Gateway:
                 (model.base_url, model.id), asyncio.Semaphore(model.max_concurrent)
             )
             send = SlotStage(send, slots, caller)
-        send = RecordStage(RetryStage(send, caller), dialect, caller.agent, emit)
-        if model.tool_calls == "text":
-            send = TextStage(send, dialect)
-        if caller.share:
-            send = ShareStage(send, dialect, caller.share, caller)
-        return FaultStage(send, dialect, forms, schedule, emit)
+        return send
 
 
 @asynccontextmanager

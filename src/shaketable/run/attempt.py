@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,7 @@ class Attempt:
     stage: Stage
     folder: RunFolder
     emit: Emit
+    send_home: Callable[[], Awaitable[None]] | None = None  # where `folder` is not the run's own
     _taken: list[SnapshotTaken] = field(default_factory=list)
 
     async def play(self, team: Team) -> Result:
@@ -102,6 +103,8 @@ class Attempt:
             endings = await oversight.watch(work, started.timeout_sec)
             graded = await self._verifier(number).grade_live(sandbox) if settings.grading == "live" else None
             saved = await workspaces.freeze(number, after, None if graded else oversight.ended)
+            if self.send_home:
+                await self.send_home()
             self.emit(
                 WorkFrozen(
                     episode=number, snapshot=after.name, lag_sec=saved.lag_sec, left_out=saved.left_out

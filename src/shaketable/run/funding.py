@@ -1,6 +1,7 @@
 """Open a run's account, and let blocks start only when their caps fit."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -38,6 +39,7 @@ class Turnstile:
         self._plan = plan
         self._purse = purse
         self._admitted: Iterator[Job] = iter(())
+        self._again: deque[Job] = deque()
         self._turn = asyncio.Lock()
 
     async def next(self) -> Job | None:
@@ -45,13 +47,18 @@ class Turnstile:
         async with self._turn:
             if job := next(self._admitted, None):
                 return job
-            jobs = [replace(job, earmark=self._earmark(job)) for job in next(self._blocks, [])]
+            block = [self._again.popleft()] if self._again else next(self._blocks, [])
+            jobs = [replace(job, earmark=self._earmark(job)) for job in block]
             if self._purse and (earmarks := [job.earmark for job in jobs if job.earmark]):
                 later, self._blocks = self._blocks, iter(())
                 await self._purse.reserve(earmarks)
                 self._blocks = later
             self._admitted = iter(jobs)
             return next(self._admitted, None)
+
+    def again(self, job: Job) -> None:
+        """Behind the jobs that have their caps, which it could otherwise wait on for ever."""
+        self._again.append(Job(job.trial, job.attempt + 1, None, workers_lost=job.workers_lost + 1))
 
     def _earmark(self, job: Job) -> Hold | None:
         cap = None if job.only_grading else self._plan.cap_usd(job.trial.condition)

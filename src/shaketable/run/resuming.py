@@ -22,6 +22,7 @@ class Job:
     cut_short: AttemptStarted | None  # the attempt before this one, if it has yet to be closed
     only_grading: bool = False  # the agent has had its try, and its work was saved
     earmark: Hold | None = None
+    workers_lost: int = 0  # under this trial, in this sitting
 
 
 def check_same_experiment(record: Record, plan: Plan) -> None:

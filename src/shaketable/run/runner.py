@@ -17,6 +17,7 @@ from shaketable.record.reading import Record, read_so_far
 from shaketable.run.approval import approve, warn_of_low_keys
 from shaketable.run.capacity import make_room
 from shaketable.run.confirmations import confirmation_notices, record_confirmations
+from shaketable.run.elsewhere import Cluster
 from shaketable.run.funding import open_account
 from shaketable.run.machine import cores, describe_machine
 from shaketable.run.preflight import check_oracles, rehearse, rehearse_audit
@@ -34,7 +35,13 @@ def default_jobs() -> int:
 
 
 async def run_plan(
-    experiment: Experiment, folder: RunFolder, jobs: int, progress: Progress, *, yes: bool
+    experiment: Experiment,
+    folder: RunFolder,
+    jobs: int,
+    progress: Progress,
+    *,
+    yes: bool,
+    cluster: Cluster | None = None,
 ) -> None:
     """The caller holds the folder's lock. A failure before the first trial leaves no record."""
     plan, record = experiment.plan, read_so_far(folder)
@@ -42,7 +49,7 @@ async def run_plan(
     finished = len(finished_trials(record))
     if finished == plan.trial_count:
         return
-    make_room(plan, jobs)
+    make_room(plan, 1 if cluster else jobs)
     run_id = record.run_id if record.sittings else uuid.uuid4().hex
     notices = [*experiment.notices, *confirmation_notices(experiment, run_id)]
     for notice in notices:
@@ -65,6 +72,8 @@ async def run_plan(
     if terms:
         await warn_of_low_keys(plan, terms, progress)
     stagehand, versions = await _prepare(experiment, record, started, secrets, progress)
+    if cluster:
+        cluster.expect(versions)
     async with AsyncExitStack() as stack:
         gateway = await stack.enter_async_context(
             open_gateway(plan.models, experiment.scripts, experiment.own_faults)
@@ -79,7 +88,7 @@ async def run_plan(
             await reconcile_run(purse, record, log)
         spent = sum(ended.tally.cost_usd for ended in record.attempts()) if record.sittings else 0
         progress.started(plan.trial_count, finished, spent)
-        sitting = Sitting(experiment, record, log, gateway, stagehand, secrets, progress, purse)
+        sitting = Sitting(experiment, record, log, gateway, stagehand, secrets, progress, purse, cluster)
         await sitting.work_through(min(jobs, plan.trial_count - finished))
         if purse:
             await reconcile_run(purse, record, log)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from shaketable.budget.allowance import Allowance
@@ -26,6 +27,7 @@ from shaketable.record.log import Log
 from shaketable.record.reading import Record
 from shaketable.record.writing import open_transcript
 from shaketable.run.attempt import Attempt, Result
+from shaketable.run.elsewhere import MOST_WORKERS_LOST, Berth, Cluster, LeftOpen
 from shaketable.run.funding import Turnstile
 from shaketable.run.interview import Interview, replies_so_far
 from shaketable.run.progress import Progress
@@ -49,6 +51,7 @@ class Sitting:
     secrets: Sequence[str]
     progress: Progress
     purse: Purse | None = None
+    cluster: Cluster | None = None
     _stop_reason: str | None = None
     _failures_in_a_row: int = 0
     _flusher: Flusher = field(default_factory=Flusher)
@@ -65,9 +68,15 @@ class Sitting:
         async def worker() -> None:
             try:
                 while not self.stop_reason and (job := await turnstile.next()) and not self.stop_reason:
-                    await self._do(job)
-            except Ended as no_room:
-                self._stop(str(no_room))
+                    async with AsyncExitStack() as held:
+                        ended = await self._do(job, held)
+                    lost = ended is not None and ended.outcome is Outcome.INTERRUPTED
+                    if lost and job.workers_lost + 1 < MOST_WORKERS_LOST:
+                        turnstile.again(job)
+                    elif ended:
+                        self._watch_for_an_outage(ended, new=job.attempt - job.workers_lost == 1)
+            except (Ended, LeftOpen) as reason:
+                self._stop(str(reason))
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -79,22 +88,26 @@ class Sitting:
     def _stop(self, reason: str) -> None:
         self._stop_reason = self._stop_reason or reason
 
-    async def _do(self, job: Job) -> None:
+    async def _stage(self, job: Job, held: AsyncExitStack) -> Stage | Quiz | Berth:
+        if self.cluster:
+            return await held.enter_async_context(self.cluster.berth(job.trial))
+        return self.experiment.quizzes.get(job.trial.block.task) or await self.stagehand.stage(job.trial)
+
+    async def _do(self, job: Job, held: AsyncExitStack) -> AttemptEnded | None:
         allowance = Allowance(self.purse, job.trial.id, job.attempt, job.earmark) if self.purse else None
         try:
-            stage = self.experiment.quizzes.get(job.trial.block.task) or await self.stagehand.stage(job.trial)
+            stage = await self._stage(job, held)
         except ShaketableError as error:
             self._stop(str(error))
             if allowance:
                 await allowance.close(0)
-            return
-        if isinstance(stage, Stage) and stage.image.key not in self._recorded_images:
+            return None
+        if not isinstance(stage, Quiz) and stage.image.key not in self._recorded_images:
             self._recorded_images.add(stage.image.key)
-            self.log.append(ImageReady(task=stage.task.name, image=stage.image))
+            self.log.append(ImageReady(task=job.trial.block.task, image=stage.image))
         if job.cut_short and job.only_grading:
             earlier = list(self.record.transcript(job.trial.id, job.attempt))
-            await self._attempt(job, job.cut_short, stage, None, earlier)
-            return
+            return await self._attempt(job, job.cut_short, stage, None, earlier)
         if job.cut_short:
             self.log.append(self.record.as_interrupted(job.cut_short))
         block = job.trial.block
@@ -106,16 +119,16 @@ class Sitting:
             condition_id=job.trial.condition.id,
         )
         self.log.append(started)
-        await self._attempt(job, started, stage, allowance, [])
+        return await self._attempt(job, started, stage, allowance, [])
 
     async def _attempt(
         self,
         job: Job,
         started: AttemptStarted,
-        stage: Stage | Quiz,
+        stage: Stage | Quiz | Berth,
         allowance: Allowance | None,
         earlier: list[AttemptEvent],
-    ) -> None:
+    ) -> AttemptEnded:
         began = time.monotonic() - (earlier[-1].at - started.at if earlier else 0)
         trial, folder = job.trial, self.record.folder
         with open_transcript(folder, trial.id, job.attempt, self.secrets, earlier) as transcript:
@@ -138,12 +151,12 @@ class Sitting:
         self.log.append(ended)
         await self._flusher.sync(self.log)
         self.progress.attempt_ended(ended)
-        self._watch_for_an_outage(ended)
+        return ended
 
     async def _result(
         self,
         job: Job,
-        stage: Stage | Quiz,
+        stage: Stage | Quiz | Berth,
         emit: Emit,
         allowance: Allowance | None,
         earlier: list[AttemptEvent],
@@ -152,6 +165,8 @@ class Sitting:
             if isinstance(stage, Quiz):
                 interview = Interview(self.experiment.plan, job.trial, stage, self.gateway, allowance, emit)
                 return await interview.play(replies_so_far(self.record, job.trial.id, job.attempt))
+            if isinstance(stage, Berth):
+                return await stage.play(job.attempt, self.gateway, allowance, emit, earlier)
             attempt = Attempt(job.trial, job.attempt, stage, self.record.folder, emit)
             if earlier:
                 return await attempt.finish_grading(earlier)
@@ -164,9 +179,9 @@ class Sitting:
                 self._stop(str(ending))
             return Result(ending.outcome, str(ending))
 
-    def _watch_for_an_outage(self, ended: AttemptEnded) -> None:
+    def _watch_for_an_outage(self, ended: AttemptEnded, *, new: bool) -> None:
         # Only first attempts count, or trials that always fail would bar a resumed run from the rest.
-        self._failures_in_a_row = 0 if ended.outcome.final else self._failures_in_a_row + (ended.attempt == 1)
+        self._failures_in_a_row = 0 if ended.outcome.final else self._failures_in_a_row + new
         if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
             self._stop(
                 f"{self._failures_in_a_row} trials in a row could not be run. The last: {ended.detail}"

@@ -65,6 +65,7 @@ def load_task(folder: Path) -> Task:
         build_timeout_sec=environment.build_timeout_sec,
         seed_arg=ours.seed_arg,
         workdir=environment.workdir,
+        cpus=environment.cpus,
         memory_mb=environment.memory_mb or environment.memory,
         storage_mb=environment.storage_mb or environment.storage,
         agent_network=config.has_network(config.agent),

@@ -3,12 +3,16 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 
 from shaketable.core.errors import ShaketableError
 
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|credential")
 _FOR_DOWNLOADS = re.compile(r"(?i)(https?|all|no)_proxy|(pip|uv|npm_config)_\w+")
+
+# On a cluster's worker these are the driver's, so that no trial depends on where it lands.
+HOST: ContextVar[Mapping[str, str]] = ContextVar("host", default=os.environ)
 
 
 def needed(templates: Mapping[str, str]) -> list[str]:
@@ -23,7 +27,7 @@ def fill(templates: Mapping[str, str], allowed: Sequence[str], where: str) -> di
     for key, value in templates.items():
         if found := _TEMPLATE.fullmatch(value):
             name, default = found.groups()
-            chosen = os.environ.get(name, default) if name in allowed else default
+            chosen = HOST.get().get(name, default) if name in allowed else default
             if chosen is None:
                 mend = "It is not set." if name in allowed else f'Add allow_env = ["{name}"] to [settings].'
                 raise ShaketableError(f"{where}.{key} needs this machine's variable {name}. {mend}")
@@ -33,12 +37,11 @@ def fill(templates: Mapping[str, str], allowed: Sequence[str], where: str) -> di
 
 def secret_values(allowed: Sequence[str]) -> list[str]:
     """What must stay out of the record, should a script print it."""
-    values = ((name, os.environ.get(name, "")) for name in allowed)
+    values = ((name, HOST.get().get(name, "")) for name in allowed)
     return [value for name, value in values if _SECRET_NAME.search(name) or re.search(r"://[^/]+@", value)]
 
 
 def for_downloads(allowed: Sequence[str]) -> dict[str, str]:
     """Proxies and package mirrors, which builds and verifiers need without naming them."""
-    return {
-        name: os.environ[name] for name in allowed if name in os.environ and _FOR_DOWNLOADS.fullmatch(name)
-    }
+    host = HOST.get()
+    return {name: host[name] for name in allowed if name in host and _FOR_DOWNLOADS.fullmatch(name)}
