@@ -1,4 +1,4 @@
-"""Run by test_on_ray.py inside a private network. The tests share two nodes, and the last of them kills one."""
+"""Run by test_on_ray.py inside a private network. A test that kills a node leaves the head."""
 
 import asyncio
 import json
@@ -56,7 +56,7 @@ def test_a_dead_driver_leaves_no_worker_and_its_run_resumes(nodes, provider, tmp
     """Teams that declare a node's memory, with an audit, a key and a variable that only the driver has."""
     config = '[environment]\nmemory_mb = 8000\nenv = { TOKEN = "${TASK_TOKEN}" }'
     write_task(tmp_path / "task", config=config)
-    provider.commands = [f'echo "$TOKEN"; [ ${{#TOKEN}} = {len(TOKEN)} ] && echo 42 > /app/answer']
+    provider.commands = ['echo "$TOKEN"; grep -E "Sig(Blk|Ign)" /proc/self/status; echo 42 > /app/answer']
     provider.trouble = lambda _: "hang"
     settings = 'team_size = 2\naudit = true\nallow_env = ["TASK_TOKEN"]'
     write_experiment(
@@ -89,7 +89,9 @@ def test_a_dead_driver_leaves_no_worker_and_its_run_resumes(nodes, provider, tmp
         touches = read_audit(tmp_path / f"out/record/audits/{name}.jsonl")
         assert {touch.agent for touch in touches if touch.path == "/app/answer"} == {0, 1}
     assert provider.headers[-1]["Authorization"] == f"Bearer {KEY}"
-    assert TOKEN in results_in(provider.requests[-1])[0]
+    # No signal that Ray blocks or ignores is so for an agent's commands.
+    none = "0" * 16
+    assert f"{TOKEN}\nSigBlk:\t{none}\nSigIgn:\t{none}" in results_in(provider.requests[-1])[0]
     written = [*nodes.files(), *(path for path in (tmp_path / "out").rglob("*") if path.is_file())]
     assert any(path.name == "gcs_server.out" for path in written)
     for path in written:
@@ -156,6 +158,10 @@ def test_with_a_node_killed_scores_and_faults_equal_a_local_runs(nodes, tmp_path
     assert read_lines(spread / "out/record/run.jsonl")[0]["jobs"] == 4
 
 
+def asking(folder):
+    return sum(b"model_asked" in file.read_bytes() for file in folder.glob("out/record/attempts/*"))
+
+
 class Watchful(BillingProvider):
     """Answers nothing until it is opened, and reads the ledger from the disk as each call arrives."""
 
@@ -184,10 +190,7 @@ def test_with_a_node_killed_the_cap_and_the_limit_of_calls_hold(nodes, provider,
         write_experiment(tmp_path, paid(server, usd=0.4, model="max_concurrent = 3"), top="repeats = 20")
         with start(*ON_RAY, cwd=tmp_path) as driver:
             # Four agents ask, and three are let through: so at least one from each node.
-            asked = lambda: sum(
-                b"model_asked" in f.read_bytes() for f in tmp_path.glob("out/record/attempts/*")
-            )
-            wait_until(lambda: (asked() == 4 and server.now >= 3) or driver.poll() is not None, 400)
+            wait_until(lambda: (asking(tmp_path) == 4 and server.now >= 3) or driver.poll() is not None, 400)
             nodes.nodes[-1].kill()
             wait_until(lambda: "A worker was lost" in driver.stderr.readline() or driver.poll() is not None)
             server.opened = True

@@ -17,12 +17,16 @@ ADDRESS = "127.0.0.2:6379"
 MEMORY_MB = 8192
 _AS_ROOT = ["--map-root-user"] * bool(os.geteuid())
 _OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
+# SIOCSIFFLAGS with IFF_UP, since `ip` is not on every machine.
+_LOOPBACK_UP = (
+    "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sh22x', b'lo', 1))"
+)
 
 
 def in_private_network(*argv):
     """A command line. When its process ends, so does everything that it started."""
-    script = 'ip link set lo up && "$@"'
-    return ["unshare", *_AS_ROOT, "--net", *_OWN_PROCESSES, "sh", "-c", script, "sh", *map(str, argv)]
+    start = ["sh", "-c", '"$0" -c "$1" && shift && "$@"', sys.executable, _LOOPBACK_UP]
+    return ["unshare", *_AS_ROOT, "--net", *_OWN_PROCESSES, *start, *map(str, argv)]
 
 
 def is_private():
@@ -78,6 +82,7 @@ class Cluster:
             "RAY_health_check_period_ms": "500",
             "RAY_health_check_initial_delay_ms": "500",
             "RAY_worker_register_timeout_seconds": "300",
+            "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
         }

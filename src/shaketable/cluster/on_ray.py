@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 # Under `uv run`, Ray would copy the working folder to every node, with any run or key in it.
@@ -23,8 +24,14 @@ _ID_CHARACTERS = 12
 
 
 class _Actor(Worker):
+    def __init__(self) -> None:
+        super().__init__()
+        # Ray makes us the first to be killed for memory. That place is a sandbox's, which inherits ours.
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("0")
+
     async def node(self) -> tuple[str, str]:
-        address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        address = ray.util.get_node_ip_address()
         return ray.get_runtime_context().get_node_id()[:_ID_CHARACTERS], address
 
 
@@ -59,7 +66,7 @@ class _Process:
 class RayMachines:
     def __init__(self) -> None:
         # Never restarted, and owned by the driver: Ray ends them when it dies.
-        self._actors: Any = ray.remote(max_restarts=0, enable_task_events=False)(_Actor)  # type: ignore[call-overload]
+        self._actors: Any = ray.remote(max_restarts=0, enable_task_events=False)(_Actor)
 
     async def nodes(self) -> list[Size]:
         alive = [node["Resources"] for node in await in_thread(ray.nodes) if node["Alive"]]
