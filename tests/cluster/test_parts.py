@@ -1,7 +1,6 @@
 """Sizes, travelling tasks, the pool and the gateway's two halves, each alone."""
 
 import asyncio
-import shutil
 import tarfile
 from types import SimpleNamespace
 
@@ -51,12 +50,11 @@ def test_cpus_and_memory_must_be_on_one_node(tmp_path):
         demand(task, Settings(), NODES)
 
 
-async def travel(task, archive, meanwhile=lambda: None):
+async def travel(task, archive):
     async def read(offset):
         return read_piece(archive, offset)
 
     pack_task(task, archive)
-    meanwhile()
     return await receive_task(task.name, task.hash, read)
 
 
@@ -74,11 +72,10 @@ async def test_only_a_tasks_own_parts_travel_and_a_linked_part_is_followed(tmp_p
     )
     (folder / "tests").rename(tmp_path / "common")
     (folder / "tests").symlink_to(tmp_path / "common")
-    arrived = await travel(
-        load_task(folder), tmp_path / "archive", lambda: shutil.rmtree(tmp_path / "common")
-    )
+    arrived = await travel(load_task(folder), tmp_path / "archive")
     assert arrived.stale_files == {"/app/a": b"1"}
     with tarfile.open(tmp_path / "archive") as archive:
+        assert archive.getmember("tests/test.sh").isfile()
         assert not {".env", "old/b"} & set(archive.getnames())
 
 
