@@ -97,7 +97,7 @@ def test_a_node_where_the_solution_fails_spends_nothing(machines, provider, tmp_
 
 
 def test_question_tasks_stay_at_the_driver(machines, server, tmp_path):
-    file = write_quiz(tmp_path, f'model = "local"{server.table()}')
+    file = write_quiz(tmp_path, f'model = "local"\nvars.difficulty = 1{server.table()}')
     assert shaketable.run_experiment(file, tmp_path / "out", ray="auto").complete
     assert machines.started == []
 

@@ -143,4 +143,4 @@ def test_an_ordinary_user_installs_and_runs_demo_init_and_check(user, install, s
         user.run(shaketable, "init", name)
         assert manifest(home / name) == manifest(study.template)
     assert json.loads(user.run(shaketable, "plan", "threshold", "--json"))["trials"]
-    assert json.loads(user.run(shaketable, "check", "robustness/tasks/payouts", "--json"))["passed"]
+    assert json.loads(user.run(shaketable, "check", "crowd/tasks/tickets", "--json"))["passed"]

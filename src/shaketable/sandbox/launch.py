@@ -16,6 +16,7 @@ from pathlib import Path
 from shaketable.core.errors import SandboxError
 from shaketable.core.hashing import digest
 from shaketable.sandbox.cache import cache_root, cached
+from shaketable.sandbox.guest import linux
 
 LAYERS = "/layers"  # where process 1 finds the cache, until it moves into the task's root
 HOSTNAME = "workspace"
@@ -98,7 +99,7 @@ class Bubblewrap:
                 break
             report += more
         self.pid = json.loads(report)["child-pid"]
-        self._pidfd = os.pidfd_open(self.pid)
+        self._pidfd = linux.pidfd_open(self.pid)
         if wide:
             for name in ("uid_map", "gid_map"):
                 Path(f"/proc/{self.pid}/{name}").write_text(_identity_map(name))
@@ -107,7 +108,7 @@ class Bubblewrap:
         """The kernel lets process 1 end only after every other process of its namespace."""
         if self._pidfd >= 0:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                linux.pidfd_send_signal(self._pidfd, signal.SIGKILL)
             await _readable(self._pidfd)
 
     async def end(self) -> str:

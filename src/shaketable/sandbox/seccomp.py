@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass
 
 from shaketable.core.errors import CannotAttribute
+from shaketable.sandbox.guest import linux
 from shaketable.sandbox.supervisor.calls import CALLS, NO_CONTENT
 
 _ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOSYS
@@ -64,7 +65,7 @@ def _compile() -> Filter:
         # io_uring opens files with no system call. Programs do without it, as they must under Docker.
         ring = library.seccomp_syscall_resolve_name(b"io_uring_setup")
         call("seccomp_rule_add_array", _NO_SUCH_CALL, ring, 0, None)
-        with open(os.memfd_create("filter"), "rb") as file:
+        with open(linux.memfd_create("filter"), "rb") as file:
             call("seccomp_export_bpf", file.fileno())
             file.seek(0)
             program = file.read()

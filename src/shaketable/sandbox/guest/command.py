@@ -108,7 +108,7 @@ def _wake_the_unborn() -> None:
 def _input(data: bytes) -> int:
     if not data:
         return os.open("/dev/null", os.O_RDONLY)
-    file = os.memfd_create("input")
+    file = linux.memfd_create("input")
     os.pwrite(file, data, 0)
     return file
 

@@ -1,4 +1,4 @@
-"""The system calls that the standard library lacks."""
+"""The system calls that the standard library lacks, in all builds of Python or in some, such as conda's."""
 
 import ctypes
 import os
@@ -6,11 +6,13 @@ import os
 MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC = 2, 4, 8, 0x1000, 0x4000
 _MNT_DETACH = 2
 _READ_ONLY = 1
+_MFD_CLOEXEC = 1
 _CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _PR_CAPBSET_DROP = 24
 # These are the same on every architecture.
 _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 429, 430, 431, 432, 442
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -21,6 +23,18 @@ def _call(function: str, *args: object, about: str = "") -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{about or function}: {os.strerror(number)}")
     return result
+
+
+def memfd_create(name: str) -> int:
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return _call("syscall", _PIDFD_OPEN, pid, 0, about="open a process")
+
+
+def pidfd_send_signal(pidfd: int, signal: int) -> None:
+    _call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal, None, 0, about="signal a process")
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

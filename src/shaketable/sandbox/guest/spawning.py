@@ -6,7 +6,7 @@ import os
 import resource
 
 OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # as we were started, and as commands get it
-_RESET_SIGNALS, _NEW_SESSION = 0x04, 0x80
+_RESET_SIGNALS, _UNBLOCK_SIGNALS, _NEW_SESSION = 0x04, 0x08, 0x80
 _OPAQUE = ctypes.c_uint64 * 64  # room for any of libc's structures here
 _OF_LIBC = 0b11 << 31  # signals 32 and 33
 
@@ -14,7 +14,8 @@ _OF_LIBC = 0b11 << 31  # signals 32 and 33
 _libc = ctypes.CDLL(None)
 _attributes = _OPAQUE()
 _libc.posix_spawnattr_init(_attributes)
-_libc.posix_spawnattr_setflags(_attributes, _RESET_SIGNALS | _NEW_SESSION)
+# The mask starts empty. Ours may not be: a Ray worker blocks SIGINT.
+_libc.posix_spawnattr_setflags(_attributes, _RESET_SIGNALS | _UNBLOCK_SIGNALS | _NEW_SESSION)
 # Python ignores the first two, and a program would inherit that.
 _ignored = 1 << _signal.SIGPIPE - 1 | 1 << _signal.SIGXFSZ - 1 | _OF_LIBC
 _libc.posix_spawnattr_setsigdefault(_attributes, _OPAQUE(_ignored))
