@@ -1,5 +1,6 @@
 """All of a cluster's run but Ray itself."""
 
+import signal
 import sys
 
 import pytest
@@ -112,3 +113,13 @@ def test_without_ray_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(shaketable.ShaketableError, match=r"shaketable\[ray\]"):
         shaketable.run_experiment(write_experiment(tmp_path, ORACLE), tmp_path / "out", ray="auto")
+
+
+def test_a_signal_that_the_worker_blocks_reaches_an_agents_commands(machines, server, tmp_path):
+    server.model = running("grep SigBlk /proc/self/status")
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+    try:
+        run(tmp_path, '[settings]\nmodel = "local"' + server.table())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    assert "0" * 16 in server.last_results()[0]
