@@ -25,7 +25,9 @@ from shaketable.run.progress import Progress
 
 WARM_UP = 10
 SHORT, LONG = (110, 2), (30, 30)  # trials, and the calls of each
-RECORD_SIZES = (10_000, 50_000)
+RECORD_SIZES = (2000, 10_000)
+# What a run does after its last trial. The made-up record has no transcripts, so their pages come cheap.
+WIND_UP = "import sys; from shaketable.api import Path, RunFolder, _derive; _derive(RunFolder(Path(sys.argv[1])))"
 
 
 class Meter(Progress):
@@ -57,7 +59,7 @@ def measure(folder, provider, trials, calls):
 
 
 def read_back(folder, trials):
-    """Seconds of CPU and peak megabytes to analyse the short run's first trial, repeated this often."""
+    """Seconds of CPU and peak megabytes to wind up the short run's first trial, repeated this often."""
     lines = read_lines(folder / "out/record/run.jsonl")
     lines[0]["plan"]["repeats"] = trials
     pair = [
@@ -70,7 +72,7 @@ def read_back(folder, trials):
             for one in pair:
                 own = {"repeat": repeat, "trial": f"task.{repeat}.{one['condition_id']}"}
                 print(json.dumps(one | own), file=log)
-    argv = [sys.executable, "-m", "shaketable", "analyze", record.parent, "--json"]
+    argv = [sys.executable, "-c", WIND_UP, record.parent]
     _, status, usage = os.wait4(subprocess.Popen(argv, stdout=subprocess.DEVNULL).pid, 0)
     assert status == 0
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
@@ -91,7 +93,7 @@ def main():
         more = RECORD_SIZES[1] - RECORD_SIZES[0]
         seconds, megabytes = (b - a for a, b in zip(small, large, strict=True))
         print(
-            f"Analysis: {seconds * 1000 / more:.2f} ms and {megabytes * 1024 / more:.1f} KB of memory a trial"
+            f"Winding up: {seconds * 1000 / more:.2f} ms and {megabytes * 1024 / more:.1f} KB of memory a trial"
         )
 
 
