@@ -61,16 +61,13 @@ class FrontDoor:
 
     @asynccontextmanager
     async def open(self, sandbox: Sandbox) -> AsyncIterator[Address]:
-        listener = await sandbox.socket()
-        listener.bind(("127.0.0.1", 0))
         http = web.Server(
             self._handle, handler_cancellation=True, access_log=None, auto_decompress=False, logger=_LOG
         )
-        server = await asyncio.get_running_loop().create_server(http, sock=listener)
         try:
-            yield Address(f"http://127.0.0.1:{listener.getsockname()[1]}", self._token)
+            async with sandbox.listen(http) as port:
+                yield Address(f"http://127.0.0.1:{port}", self._token)
         finally:
-            server.close()
             for connection in http.connections:
                 connection.force_close()
             for handler in self._handlers:

@@ -1,6 +1,6 @@
 """What the engine asks of a sandbox."""
 
-import socket
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -11,6 +11,9 @@ from shaketable.core.base import Frozen
 
 OUTPUT_LIMIT = 30_000  # characters of one command's output
 DELETED = "SHAKETABLE.deleted"  # a header on a member that the image has and the agent removed
+ROOT = "0"
+IMAGE_USER = ""  # whoever the image names
+STAGING = "/.staging"  # where a command of ours finds the folder that it is given
 
 KillReason = Literal["timeout", "memory", "processes"]
 
@@ -19,13 +22,16 @@ class Limits(Frozen):
     memory_mb: int
     disk_mb: int
     processes: int
+    cpus: float | None = None
 
 
 class ImageFacts(Frozen):
     key: str
     base_image: str
-    stand_in: str  # the host system that took the place of `base_image`
-    python: str
+    stand_in: str = ""  # under bubblewrap, the host system that took the place of `base_image`
+    python: str = ""
+    sandbox: Literal["bubblewrap", "docker"] = "bubblewrap"
+    docker_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -95,15 +101,17 @@ class Sandbox(Protocol):
         timeout_sec: float,
         env: Mapping[str, str] | None = None,
         private: Mapping[str, Folder] | None = None,
-    ) -> Completed: ...
+        user: str | None = None,
+    ) -> Completed:
+        """As the agent's user, unless `user` names another."""
 
     async def folder(self, archive: Path | None = None) -> Folder: ...
 
     async def file(self, path: str) -> File | None:
         """None for anything but a plain file."""
 
-    async def socket(self) -> socket.socket:
-        """A new TCP socket on the sandbox's network, for the host to listen or connect with."""
+    def listen(self, serve: Callable[[], asyncio.Protocol]) -> AbstractAsyncContextManager[int]:
+        """Gives a port of the sandbox's 127.0.0.1. The host serves each connection to it."""
 
     async def remove_links_into(self, paths: Sequence[str]) -> list[str]: ...
 
@@ -132,3 +140,6 @@ class Environment(Protocol):
     def start(
         self, *, network: bool, snapshot: Path | None = None, grading: bool = False
     ) -> AbstractAsyncContextManager[Sandbox]: ...
+
+    def restoring(self, paths: Sequence[str]) -> "Environment":
+        """The same, but it takes from a snapshot only what lies under these, if there are any."""

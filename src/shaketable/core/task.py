@@ -6,6 +6,7 @@ from pathlib import Path
 from shaketable.core.hashing import digest
 
 MAX_STALE_BYTES = 1 << 20
+_COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,31 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Healthcheck:
+    command: str
+    interval_sec: float
+    timeout_sec: float
+    start_period_sec: float
+    start_interval_sec: float
+    retries: int
+
+
+@dataclass(frozen=True)
+class Artifact:
+    source: str
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SeparateVerifier:
+    """Grades in an image of its own, which gets nothing of the agent's but the artifacts."""
+
+    setting: "Task"  # its image, limits and variables, with no episodes
+    artifacts: tuple[Artifact, ...]
+    holds_tests: bool  # the image has /tests already
+
+
+@dataclass(frozen=True)
 class Episode:
     """One instruction, and the grading that follows it."""
 
@@ -48,6 +74,12 @@ class Episode:
     solution: Path | None
     agent_timeout_sec: float | None
     verifier_timeout_sec: float
+    shared_tests: Path | None = None  # supplies the files that `tests` lacks
+    verifier_env: dict[str, str] = field(default_factory=dict)  # on top of the task's
+    separate: SeparateVerifier | None = None
+    files: Path | None = None  # copied into the working folder first
+    healthchecks: tuple[Healthcheck, ...] = ()
+    least_rewards: dict[str, float] = field(default_factory=dict)  # below any, no later episode is played
 
 
 @dataclass(frozen=True)
@@ -66,9 +98,15 @@ class Task:
     episodes: tuple[Episode, ...]
     environment_hash: str
     build_timeout_sec: float
+    context: Path  # the folder that the image is built from
+    docker_image: str | None = None
+    needs_docker: tuple[str, ...] = ()  # the features that bubblewrap can't run
+    cpus: float | None = None
+    agent_user: str | None = None  # None for the image's own
+    verifier_user: str | None = None
+    last_episode_counts: bool = False  # and not the mean of them all
     seed_arg: str | None = None
     workdir: str | None = None
-    cpus: float | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
     agent_network: bool = True
@@ -83,9 +121,13 @@ class Task:
     services: tuple[Service, ...] = ()
     stale_files: dict[str, bytes] = field(default_factory=dict)  # a path in the sandbox, and its old content
     shortcuts: dict[str, Path] = field(default_factory=dict)  # attempts that must fail, by name
-    notices: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()  # of what bubblewrap passes over
 
     @property
     def setup_hash(self) -> str:
         """Of what an agent is given, and so not of how its work is graded."""
         return digest([episode.instruction for episode in self.episodes], self.environment_hash, self.workdir)
+
+    @property
+    def compose_file(self) -> Path | None:
+        return next((self.context / name for name in _COMPOSE_FILES if (self.context / name).exists()), None)

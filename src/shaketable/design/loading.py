@@ -26,7 +26,7 @@ from shaketable.design.teams import check_teams, rules_in_use, team_notices
 from shaketable.faults.catalogue import KINDS
 from shaketable.support.spelling import nearest
 from shaketable.support.userfile import Mistake, read_toml, validate
-from shaketable.tasks.variables import needed
+from shaketable.tasks.variables import needed, templates
 
 _MOST_NOTICES = 100
 
@@ -85,7 +85,7 @@ def _check_solutions(cells: list[Cell], tasks: dict[str, Task], file: Path) -> N
 
 
 def _check_host_variables(cells: list[Cell], tasks: dict[str, Task], file: Path) -> None:
-    always = {name: t.name for t in tasks.values() for env in (t.env, t.verifier_env) for name in needed(env)}
+    always = {name: t.name for t in tasks.values() for env in templates(t) for name in needed(env)}
     for_oracle = always | {name: t.name for t in tasks.values() for name in needed(t.solution_env)}
     for cell in cells:
         settings = cell.condition.settings

@@ -1,5 +1,6 @@
 """One attempt at a trial: a team works through each episode, and each episode is graded."""
 
+import math
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,21 +9,25 @@ from functools import partial
 from pathlib import Path
 
 from shaketable.core.agent import Assignment
+from shaketable.core.errors import SandboxError
 from shaketable.core.events import AgentEnded, AttemptEvent, Emit, EpisodeStarted, Graded, WorkFrozen
 from shaketable.core.fault import OldCopies
 from shaketable.core.outcome import Outcome, worst
 from shaketable.core.plan import Trial
 from shaketable.core.prompts import fill_in
+from shaketable.core.sandbox import IMAGE_USER, Sandbox
 from shaketable.core.team import NOTICE_OF_PEERS
 from shaketable.core.team_events import SnapshotGraded, SnapshotTaken, WorkspacePicked
 from shaketable.grading.verifier import Verifier
-from shaketable.record.layout import RunFolder, timed
+from shaketable.record.layout import RunFolder, copy_of, timed
+from shaketable.run.machine import cores
 from shaketable.run.oversight import Oversight
-from shaketable.run.picking import adopt, best_of, merits_of
+from shaketable.run.picking import adopt, best_of, candidates, merits_of
+from shaketable.run.setting_up import set_up
 from shaketable.run.staging import Stage
 from shaketable.run.team import Team
 from shaketable.run.workspaces import open_workspaces
-from shaketable.support.threads import in_thread
+from shaketable.support.threads import in_thread, several_at_a_time
 
 DEFAULT_TIMEOUT_SEC = 3600
 
@@ -52,8 +57,10 @@ class Attempt:
             ended, graded = await self._play_episode(team, episode)
             endings += ended
             grades.append(graded or await self._grade(episode))
+            if self._ends_the_task(grades[-1]):
+                break
         await self._grade_timed(self._taken, [])
-        return _result(endings, grades)
+        return self._result(endings, grades)
 
     async def finish_grading(self, earlier: Sequence[AttemptEvent]) -> Result:
         """For an attempt whose work was saved before the run stopped."""
@@ -61,6 +68,10 @@ class Attempt:
         grades = []
         for episode in range(1, len(self.stage.task.episodes) + 1):
             graded = known.get(episode)
+            if grades and self._ends_the_task(grades[-1]):
+                break
+            if grades and not graded and not self._was_played(episode):
+                return Result(Outcome.VERIFIER_ERROR, f"episode {episode} now counts, and was never played")
             grades.append(
                 graded if graded and (graded.live or not graded.error) else await self._grade(episode)
             )
@@ -68,7 +79,36 @@ class Attempt:
             [event for event in earlier if isinstance(event, SnapshotTaken)],
             [event for event in earlier if isinstance(event, SnapshotGraded)],
         )
-        return _result([event for event in earlier if isinstance(event, AgentEnded)], grades)
+        return self._result([event for event in earlier if isinstance(event, AgentEnded)], grades)
+
+    def _was_played(self, episode: int) -> bool:
+        snapshot = self._snapshot(episode)
+        return snapshot.exists() or copy_of(snapshot, candidates(self.trial)[0]).exists()
+
+    def _ends_the_task(self, graded: Graded) -> bool:
+        least = self.stage.task.episodes[graded.episode - 1].least_rewards
+        return any(graded.scores.get(name, -math.inf) < needed for name, needed in least.items())
+
+    def _result(self, endings: list[AgentEnded], grades: list[Graded]) -> Result:
+        return _result(endings, grades[-1:] if self.stage.task.last_episode_counts else grades)
+
+    async def _set_up(self, sandboxes: list[Sandbox], number: int) -> list[AgentEnded]:
+        """A later step that can't be set up is the doing of earlier work, so it is graded as it stands."""
+        task, files = self.stage.task, self.stage.files(number)
+        episode = task.episodes[number - 1]
+        if not (episode.files or episode.healthchecks):
+            return []
+        problems = await several_at_a_time(
+            2 * cores(),
+            lambda index: set_up(sandboxes[index], episode, files, task.build_timeout_sec),
+            range(len(sandboxes)),
+        )
+        if not (problem := next(filter(None, problems), None)):
+            return []
+        if number == 1:
+            raise SandboxError(problem)
+        self.emit(ended := AgentEnded(agent=0, outcome=Outcome.LIMIT, detail=problem))
+        return [ended]
 
     async def _play_episode(self, team: Team, number: int) -> tuple[list[AgentEnded], Graded | None]:
         stage, settings = self.stage, self.trial.condition.settings
@@ -88,6 +128,7 @@ class Attempt:
         start = partial(stage.environment.start, network=started.network, snapshot=before)
         audit = self.folder.audit(self.trial.id, self.number, number)
         async with open_workspaces(start, self.trial, audit, self.emit) as workspaces:
+            not_set_up = await self._set_up(workspaces.sandboxes, number)
             sandbox, oversight = (
                 workspaces.sandboxes[0],
                 Oversight(workspaces, settings, number, after, self.emit),
@@ -100,8 +141,9 @@ class Attempt:
                 OldCopies(stage.task.stale_files),
             )
             work = partial(team.work, assignment, started.timeout_sec, workspaces.of)
-            endings = await oversight.watch(work, started.timeout_sec)
-            graded = await self._verifier(number).grade_live(sandbox) if settings.grading == "live" else None
+            endings = not_set_up or await oversight.watch(work, started.timeout_sec)
+            live = settings.grading == "live" and not episode.separate
+            graded = await self._verifier(number).grade_live(sandbox) if live else None
             saved = await workspaces.freeze(number, after, None if graded else oversight.ended)
             if self.send_home:
                 await self.send_home()
@@ -152,14 +194,17 @@ class Attempt:
         return self.folder.snapshot(self.trial.id, self.number, episode)
 
     def _verifier(self, episode: int) -> Verifier:
+        task, separate = self.stage.task, self.stage.task.episodes[episode - 1].separate
         return Verifier(
             episode=episode,
             tests=self.stage.tests(episode),
-            timeout_sec=self.stage.task.episodes[episode - 1].verifier_timeout_sec,
-            env=self.stage.verifier_env,
-            network=self.stage.task.verifier_network,
+            timeout_sec=task.episodes[episode - 1].verifier_timeout_sec,
+            env=self.stage.verifier_envs[episode - 1],
+            network=(separate.setting if separate else task).verifier_network,
             primary_score=self.trial.condition.settings.primary_score,
             emit=self.emit,
+            user=task.verifier_user or IMAGE_USER,
+            apart=self.stage.apart.get(episode),
         )
 
 

@@ -9,16 +9,17 @@ import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shaketable.core.errors import CannotAttribute, SandboxError
-from shaketable.core.sandbox import OUTPUT_LIMIT, Completed, Consumption, Folder, KillReason, Limits, Snapshot
-from shaketable.sandbox.channel import Answer, Channel
+from shaketable.core.sandbox import Completed, Consumption, Folder, KillReason, Limits, Snapshot
+from shaketable.sandbox.channel import Channel
 from shaketable.sandbox.guest import protocol
 from shaketable.sandbox.handles import FileHandle
 from shaketable.sandbox.image import Image
 from shaketable.sandbox.launch import Bubblewrap, start_failure
+from shaketable.sandbox.output import KEPT_BYTES, bounded_text
 from shaketable.sandbox.seccomp import audit_filter
 from shaketable.sandbox.services import Sidecar, serving
 from shaketable.sandbox.store import Store, room_for
@@ -28,7 +29,6 @@ from shaketable.support.threads import in_thread
 MOST_FILES = 200_000
 _GRADING_ROOM = 2  # times the agent's disk, so that a full one can still be graded
 _LONGEST_ARGUMENT = 100_000
-_KEPT_BYTES = OUTPUT_LIMIT // 2 * 4  # at each end of the output; a character takes up to four
 _KILL_REASONS: dict[int, KillReason] = {
     protocol.KILLED_FOR_TIMEOUT: "timeout",
     protocol.KILLED_FOR_MEMORY: "memory",
@@ -76,6 +76,9 @@ class BubblewrapEnvironment:
     workdir: str = "/"
     sidecars: Sequence[Sidecar] = ()
     restored_paths: Sequence[str] = ()  # of a snapshot; all of it if there are none
+
+    def restoring(self, paths: Sequence[str]) -> "BubblewrapEnvironment":
+        return replace(self, restored_paths=paths)
 
     @asynccontextmanager
     async def start(
@@ -146,6 +149,7 @@ class BubblewrapSandbox:
         timeout_sec: float,
         env: Mapping[str, str] | None = None,
         private: Mapping[str, Folder] | None = None,
+        user: str | None = None,  # always root: a task that names another gets Docker
     ) -> Completed:
         script = command.encode(errors="replace")
         stdin = b""
@@ -174,13 +178,13 @@ class BubblewrapSandbox:
             stdin=stdin,
             private={path: _ours(folder).guest_fd for path, folder in (private or {}).items()},
             timeout=timeout_sec,
-            keep=_KEPT_BYTES,
+            keep=KEPT_BYTES,
             label=b"%d %d %d" % (self._workspace, viewer.agent, next(viewer.commands)) if viewer else b"",
         )
         seconds = time.monotonic() - started
         if viewer:
             viewer.queued(seconds - answer.ran_ms / 1000)
-        return Completed(_bounded_text(answer), answer.number, seconds, _KILL_REASONS.get(answer.reason))
+        return Completed(bounded_text(answer.data, answer.total), answer.number, seconds, _KILL_REASONS.get(answer.reason))
 
     async def folder(self, archive: Path | None = None) -> Tmpfs:
         tmpfs = await self._tmpfs()
@@ -198,7 +202,18 @@ class BubblewrapSandbox:
         os.close(fd)
         return None
 
+    @asynccontextmanager
+    async def listen(self, serve: Callable[[], asyncio.Protocol]) -> AsyncIterator[int]:
+        listener = await self.socket()
+        listener.bind(("127.0.0.1", 0))
+        server = await asyncio.get_running_loop().create_server(serve, sock=listener)
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.close()
+
     async def socket(self) -> socket.socket:
+        """A new TCP socket on the sandbox's network, for the host to listen or connect with."""
         handed = socket.socket(fileno=await self._handed("socket"))
         handed.setblocking(False)
         return handed
@@ -285,12 +300,3 @@ def _snapshot(lag: float, left_out: list[str]) -> Snapshot:
 def _ours(folder: Folder) -> Tmpfs:
     assert isinstance(folder, Tmpfs)
     return folder
-
-
-def _bounded_text(answer: Answer) -> str:
-    text = answer.data.decode(errors="replace")
-    if len(text) <= OUTPUT_LIMIT and answer.total <= len(answer.data):
-        return text
-    notice = f"\n[... the middle is left out: the whole output was {answer.total:,} bytes ...]\n"
-    half = (OUTPUT_LIMIT - len(notice)) // 2
-    return text[:half] + notice + text[-half:]

@@ -3,12 +3,14 @@
 import asyncio
 import math
 import random
+import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 from shaketable.core.errors import SandboxError
-from shaketable.core.sandbox import Completed, Environment, Sandbox
+from shaketable.core.sandbox import Completed, Sandbox
 from shaketable.core.task import Service
 
 START_TIMEOUT_SEC = 60
@@ -16,14 +18,22 @@ _MOST_CONNECTIONS = 256
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
+class _Wired(Sandbox, Protocol):
+    async def socket(self) -> socket.socket: ...
+
+
+class _Starter(Protocol):
+    def start(self, *, network: bool) -> AbstractAsyncContextManager[_Wired]: ...
+
+
 @dataclass(frozen=True)
 class Sidecar:
     service: Service
-    environment: Environment
+    environment: _Starter
 
 
 @asynccontextmanager
-async def serving(sidecars: Sequence[Sidecar], agents: Sandbox, *, network: bool) -> AsyncIterator[None]:
+async def serving(sidecars: Sequence[Sidecar], agents: _Wired, *, network: bool) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         for number, sidecar in enumerate(sidecars, start=2):
             # With the network on, all trials share the host's loopback, so each needs an address to itself.
@@ -33,7 +43,7 @@ async def serving(sidecars: Sequence[Sidecar], agents: Sandbox, *, network: bool
 
 
 @asynccontextmanager
-async def _serving(sidecar: Sidecar, agents: Sandbox, address: str) -> AsyncIterator[None]:
+async def _serving(sidecar: Sidecar, agents: _Wired, address: str) -> AsyncIterator[None]:
     service = sidecar.service
     async with sidecar.environment.start(network=False) as sandbox:
         process = asyncio.create_task(sandbox.run(service.command, timeout_sec=math.inf))
@@ -70,7 +80,7 @@ async def _wait_until_up(service: Service, relay: "_Relay", process: asyncio.Tas
 
 
 class _Relay:
-    def __init__(self, sandbox: Sandbox, port: int) -> None:
+    def __init__(self, sandbox: _Wired, port: int) -> None:
         self.connections: set[asyncio.Task[None]] = set()
         self._sandbox = sandbox
         self._port = port

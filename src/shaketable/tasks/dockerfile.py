@@ -21,6 +21,7 @@ BASE_ENV = {
 }
 # These change nothing under Harbor either, which replaces CMD with its own.
 _WITHOUT_EFFECT = ("LABEL", "MAINTAINER", "EXPOSE", "CMD")
+_ONLY_IN_DOCKER = ("ADD", "ENTRYPOINT", "HEALTHCHECK", "ONBUILD", "SHELL", "STOPSIGNAL", "VOLUME")
 _ROOT = "(root|0)(:(root|0))?"
 _MOST_VARIABLES = 1000
 _ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
@@ -30,7 +31,7 @@ def recipe_for(
     task: Task, seed: int, args: Mapping[str, str] | None = None, service: Service | None = None
 ) -> Recipe:
     """A task without `seed_arg` has one recipe, whatever the seed."""
-    context = task.folder / "environment"
+    context = task.context
     dockerfile = context / (service.dockerfile if service else "Dockerfile")
     given = {**(args or {}), **({task.seed_arg: str(seed)} if task.seed_arg else {})}
     stage = _Stage(Context(context), given)
@@ -88,9 +89,11 @@ class _Stage:
         if name in _WITHOUT_EFFECT or (name == "USER" and re.fullmatch(_ROOT, instruction.text)):
             self.skipped[name] = None
         elif name == "USER":
-            raise instruction.refuse("USER is not supported, other than root.")
+            raise instruction.beyond("a USER other than root")
+        elif name in _ONLY_IN_DOCKER:
+            raise instruction.beyond(name)
         elif name not in handlers:
-            raise instruction.refuse(f"{name:.40} is not supported. These are: {', '.join(handlers)}.")
+            raise instruction.refuse(f"{name:.40} is no instruction. {nearest(name, handlers)}".rstrip())
         elif not instruction.text:
             raise instruction.refuse(f"{name} needs an argument.")
         elif not self.base_image and name not in ("FROM", "ARG"):
@@ -105,11 +108,11 @@ class _Stage:
 
     def _from(self, instruction: Instruction) -> None:
         if self.base_image:
-            raise instruction.refuse("a second FROM (a multi-stage build) is not supported.")
+            raise instruction.beyond("a second FROM (a multi-stage build)")
         words = instruction.words(self._args)
         for flag in (word for word in words if word.startswith("--")):
             if flag not in ("--platform=", f"--platform=linux/{_ARCHITECTURE}"):
-                raise instruction.refuse(f"FROM {flag} is not supported on this {_ARCHITECTURE} machine.")
+                raise instruction.beyond(f"FROM {flag} on this {_ARCHITECTURE} machine")
         self.base_image = next((word for word in words if not word.startswith("--")), "")
         if not self.base_image:
             raise instruction.refuse("FROM names no image. An ARG above it may need a default.")
@@ -148,11 +151,11 @@ class _Stage:
     def _run(self, instruction: Instruction) -> None:
         script = instruction.text
         if script.startswith("--"):
-            raise instruction.refuse(f"RUN {re.split('[= ]', script)[0]} is not supported.")
+            raise instruction.beyond(f"RUN {re.split('[= ]', script)[0]}")
         if re.fullmatch(r"<<-?\s*\S+", script):
             script = instruction.heredoc.rpartition("\n")[0]
             if script.startswith("#!"):
-                raise instruction.refuse("a here-document that starts with #! is not supported.")
+                raise instruction.beyond("a here-document that starts with #!")
         elif instruction.heredoc:
             script += f"\n{instruction.heredoc}\n"
         argv = _json_list(script) or ["/bin/sh", "-c", script]
@@ -160,14 +163,14 @@ class _Stage:
 
     def _copy(self, instruction: Instruction) -> None:
         if instruction.heredoc:
-            raise instruction.refuse("COPY from a here-document is not supported.")
+            raise instruction.beyond("COPY from a here-document")
         text, mode = instruction.text, None
         while text.startswith("--"):
             flag, text, *_ = *text.split(maxsplit=1), ""
             if re.fullmatch(r"--chmod=[0-7]{3,4}", flag):
                 mode = int(flag.partition("=")[2], 8)
             elif not re.fullmatch(f"--link|--chown={_ROOT}", flag):
-                raise instruction.refuse(f"COPY {flag} is not supported.")
+                raise instruction.beyond(f"COPY {flag}")
         variables = self._variables
         listed = [instruction.words(variables, item, split=False)[0] for item in _json_list(text)]
         *sources, target = listed or instruction.words(self._variables, text) or [""]

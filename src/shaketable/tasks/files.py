@@ -9,7 +9,7 @@ from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import digest
 
 # Left behind by tools that merely looked at the task, so no part of its identity.
-_LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
+LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -17,7 +17,7 @@ def walk(folder: Path) -> Iterator[Path]:
     waiting = sorted(folder.iterdir(), reverse=True)
     while waiting:
         path = waiting.pop()
-        if path.name not in _LITTER:
+        if path.name not in LITTER:
             yield path
             if path.is_dir() and not path.is_symlink():
                 waiting += sorted(path.iterdir(), reverse=True)

@@ -21,6 +21,10 @@ _PIECE = re.compile(
 )
 
 
+class NeedsDocker(ShaketableError):
+    """A Dockerfile may well be sound, and is beyond the subset that builds without Docker."""
+
+
 @dataclass(frozen=True)
 class Instruction:
     where: str
@@ -30,6 +34,9 @@ class Instruction:
 
     def refuse(self, problem: str) -> ShaketableError:
         return ShaketableError(f"{self.where}: {problem}")
+
+    def beyond(self, feature: str) -> NeedsDocker:
+        return NeedsDocker(f"{self.where}: {feature}")
 
     def words(
         self, variables: Mapping[str, str], text: str | None = None, *, split: bool = True
@@ -69,7 +76,7 @@ class Instruction:
     def _variable(self, reference: str, variables: Mapping[str, str]) -> str:
         found = re.fullmatch(r"(\w+)(?:(:?)([-+])(.*))?", reference or "", re.DOTALL)
         if not found:
-            raise self.refuse(f"the substitution ${{{reference:.80}}} is not supported.")
+            raise self.beyond(f"the substitution ${{{reference:.80}}}")
         name, colon, operator, other = found.groups()
         is_set = bool(variables.get(name)) if colon else name in variables
         if (operator == "-" and not is_set) or (operator == "+" and is_set):
@@ -83,7 +90,7 @@ def read_instructions(dockerfile: Path) -> Iterator[Instruction]:
     for number, line in lines:
         where = f"{dockerfile}, line {number}"
         if re.match(r"(?i)#\s*escape\s*=\s*`", line):
-            raise ShaketableError(f"{where}: the escape directive is not supported.")
+            raise NeedsDocker(f"{where}: the escape directive")
         if _is_blank(line):
             continue
         count += 1

@@ -3,23 +3,20 @@
 import difflib
 import hashlib
 import posixpath
-import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import digest
-from shaketable.core.task import MAX_STALE_BYTES, CopyStep, Episode, Recipe, Service, Task
-from shaketable.support.userfile import Mistake, read_text, read_toml, validate
-from shaketable.tasks.context import IGNORE_FILES, Context
-from shaketable.tasks.dockerfile import recipe_for
+from shaketable.core.task import MAX_STALE_BYTES, Service, Task
+from shaketable.support.userfile import Mistake, read_toml, validate
+from shaketable.tasks.episodes import read_episodes
 from shaketable.tasks.files import content_hash
-from shaketable.tasks.instructions import read_instructions
-from shaketable.tasks.schema import OurTable, TaskFile
+from shaketable.tasks.images import with_image
+from shaketable.tasks.schema import EnvironmentTable, OurTable, TaskFile
 
 NEWEST_SCHEMA = 1
-_CANARY = re.compile(r"(?i)\A(?:(?=[^\n]*canary)(?:<!--[^\n]*-->|#[^\n]*)[ \t]*+(?:\n|\Z))++\s*")
-_COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
 
 
 def load_tasks(folder: Path) -> list[Task]:
@@ -41,36 +38,22 @@ def load_task(folder: Path) -> Task:
     file = folder / "task.toml"
     config = validate(TaskFile, read_toml(file), file)
     _refuse_unsupported(folder, config)
-    environment, ours = config.environment, config.metadata.shaketable
+    ours = config.metadata.shaketable
     _check_metadata(config, file)
-    instruction = _CANARY.sub("", read_text(folder / "instruction.md")).rstrip()
-    if not instruction:
-        raise ShaketableError(f"{folder / 'instruction.md'}: is empty.")
-    _check_script(folder / "tests/test.sh")
-    if has_solution := (folder / "solution/solve.sh").exists():
-        _check_script(folder / "solution/solve.sh")
-    episode = Episode(
-        instruction=f"{instruction}\n",
-        tests=folder / "tests",
-        solution=folder / "solution" if has_solution else None,
-        agent_timeout_sec=config.agent.timeout_sec,
-        verifier_timeout_sec=config.verifier.timeout_sec,
-    )
-    task = Task(
-        name=folder.resolve().name,
-        folder=folder,
-        hash="",
-        episodes=(episode,),
-        environment_hash="",
-        build_timeout_sec=environment.build_timeout_sec,
+    episodes = read_episodes(folder, config, partial(_verifiers_setting, folder, config))
+    for name, service in ours.services.items():
+        _inside(folder / "environment", service.dockerfile, file, f"services.{name}.dockerfile")
+    apart = [episode.separate for episode in episodes if episode.separate]
+    users = {"agent.user": config.agent.user, "verifier.user": config.verifier.user}
+    needs = [f"{key} other than root" for key, user in users.items() if user not in (None, "root", "0", 0)]
+    task = replace(
+        _setting(folder, config, config.environment, folder / "environment"),
+        episodes=episodes,
+        needs_docker=tuple(dict.fromkeys((*needs, *(why for one in apart for why in one.setting.needs_docker)))),
         seed_arg=ours.seed_arg,
-        workdir=environment.workdir,
-        cpus=environment.cpus,
-        memory_mb=environment.memory_mb or environment.memory,
-        storage_mb=environment.storage_mb or environment.storage,
-        agent_network=config.has_network(config.agent),
-        verifier_network=config.has_network(config.verifier),
-        env=environment.env,
+        agent_user=None if config.agent.user is None else str(config.agent.user),
+        verifier_user=None if config.verifier.user is None else str(config.verifier.user),
+        last_episode_counts=config.multi_step_reward_strategy == "final",
         verifier_env=config.verifier.env,
         solution_env=config.solution.env,
         services=tuple(Service(name, **dict(table)) for name, table in ours.services.items()),
@@ -78,21 +61,50 @@ def load_task(folder: Path) -> Task:
         graded_paths=tuple(map(posixpath.normpath, ours.graded_paths)),
         stale_files={path: _old_copy(folder, old, file) for path, old in ours.stale_files.items()},
         shortcuts={inner.name: inner for inner in sorted(folder.glob("shortcuts/*/"))},
+        notices=_notices(config, handed_over=bool(apart)),
     )
-    recipe = recipe_for(task, seed=0)
-    for service in task.services:
-        _inside(folder / "environment", service.dockerfile, file, f"services.{service.name}.dockerfile")
-        recipe_for(task, seed=0, service=service)
-    environment_hash = _environment_hash(folder / "environment", recipe)
-    scripts = [content_hash(part) for part in (episode.tests, episode.solution) if part]
+    task = with_image(task)
+    parts = [part for e in episodes for part in (e.tests, e.solution, e.shared_tests, e.files) if part]
+    scripts = [content_hash(part) for part in parts if part.is_dir()]
     scripts += [hashlib.sha256(old).hexdigest() for _, old in sorted(task.stale_files.items())]
     scripts += [content_hash(folder / "shortcuts")] if task.shortcuts else []
+    scripts += [digest([(a.source, a.exclude) for a in one.artifacts]) for one in apart]
+    instructions = "\0".join(episode.instruction for episode in episodes)
+    return replace(task, hash=digest(config.behaviour(), instructions, task.environment_hash, scripts))
+
+
+def _setting(folder: Path, config: TaskFile, environment: EnvironmentTable, context: Path) -> Task:
+    """All that one `[environment]` table says."""
+    return Task(
+        name=folder.resolve().name,
+        folder=folder,
+        hash="",
+        episodes=(),
+        environment_hash="",
+        build_timeout_sec=environment.build_timeout_sec,
+        context=context,
+        docker_image=environment.docker_image,
+        cpus=environment.cpus,
+        workdir=environment.workdir,
+        memory_mb=environment.memory_mb or environment.memory,
+        storage_mb=environment.storage_mb or environment.storage,
+        agent_network=config.has_network(config.agent, environment),
+        verifier_network=config.has_network(config.verifier, environment),
+        env=environment.env,
+    )
+
+
+def _verifiers_setting(folder: Path, config: TaskFile, environment: EnvironmentTable, context: Path) -> Task:
+    ours = config.metadata.shaketable
+    setting = _setting(folder, config, environment, context)
+    if setting.compose_file and context.name == "tests":
+        raise ShaketableError(f"{setting.compose_file}: this version can't run services for a verifier.")
+    setting = with_image(setting)
     return replace(
-        task,
-        hash=digest(config.behaviour(), episode.instruction, environment_hash, scripts),
-        environment_hash=environment_hash,
-        build_args=recipe.args,
-        notices=_notices(config, recipe.skipped),
+        setting,
+        seed_arg=ours.seed_arg if ours.seed_arg in setting.build_args else None,
+        # What the agent's own image needs is said once, by the task.
+        needs_docker=setting.needs_docker if context.name == "tests" else (),
     )
 
 
@@ -110,14 +122,6 @@ def _old_copy(folder: Path, name: str, file: Path) -> bytes:
     return path.read_bytes()
 
 
-def _environment_hash(folder: Path, recipe: Recipe) -> str:
-    """Build files count for what they say, and byte for byte only where COPY shows them to the agent."""
-    copied = {file for step in recipe.steps if isinstance(step, CopyStep) for file, _ in step.files}
-    unseen = [name for name in ("Dockerfile", *IGNORE_FILES) if folder.resolve() / name not in copied]
-    instructions = [(i.name, i.text, i.heredoc) for i in read_instructions(folder / "Dockerfile")]
-    return digest(instructions, Context(folder).rules, content_hash(folder, without=unseen))
-
-
 def _check_metadata(config: TaskFile, file: Path) -> None:
     """[metadata] takes any key, so a slip in ours would otherwise pass unseen."""
     for name in config.metadata.model_extra or {}:
@@ -132,31 +136,17 @@ def _refuse_unsupported(folder: Path, config: TaskFile) -> None:
     version = str(config.schema_version or config.version or NEWEST_SCHEMA)
     if version.partition(".")[0] != str(NEWEST_SCHEMA):
         features.append(f"schema_version {version}")
-    if not config.metadata.shaketable.services:  # they say the same as the Compose file, in our terms
-        features += [f"environment/{n}" for n in _COMPOSE_FILES if (folder / "environment" / n).exists()]
-    if config.environment.docker_image and not (folder / "environment/Dockerfile").exists():
-        features.append("environment.docker_image without a Dockerfile")
+    names = [step.name for step in config.steps or ()]
+    if len(set(names)) < len(names):
+        features.append("two steps with one name")
     if features:
-        raise ShaketableError(f"{folder / 'task.toml'}: this version can't run: {'; '.join(features)}.")
+        raise ShaketableError(f"{folder / 'task.toml'}: this version can't run: {'; '.join(dict.fromkeys(features))}.")
 
 
-def _check_script(script: Path) -> None:
-    """Bash would run these and fail in ways that look like the agent's fault."""
-    read_text(script)
-    content = script.read_bytes()
-    if content.startswith(b"\xef\xbb\xbf"):
-        raise ShaketableError(f"{script}: starts with a byte order mark. Save it as UTF-8 without one.")
-    if b"\r\n" in content or b"\r" in content.partition(b"\n")[0]:
-        raise ShaketableError(f"{script}: has Windows line endings. Save it with LF line endings.")
-    if script.is_symlink():
-        raise ShaketableError(f"{script}: is a link, which would lead nowhere in the sandbox. Copy the file.")
-
-
-def _notices(config: TaskFile, skipped: tuple[str, ...]) -> tuple[str, ...]:
+def _notices(config: TaskFile, *, handed_over: bool) -> tuple[str, ...]:
     notices = {
         "environment.cpus is not enforced: trials share this machine's cores": config.environment.cpus,
         "environment.docker_image is not pulled: the Dockerfile is built": config.environment.docker_image,
-        "artifacts are not copied out: the trial's snapshot holds every change": config.artifacts,
-        f"{', '.join(skipped)} in the Dockerfile has no effect": skipped,
+        "artifacts are not copied out: the trial's snapshot holds every change": config.artifacts and not handed_over,
     }
     return tuple(notice for notice, applies in notices.items() if applies)

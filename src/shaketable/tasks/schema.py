@@ -37,19 +37,20 @@ class AgentTable(Frozen):
     allowed_hosts: list[str] | None = None
 
 
-class VerifierTable(AgentTable):
-    timeout_sec: Seconds = 600
-    env: dict[str, str] = {}
-    environment_mode: Literal["shared", "separate"] | None = None
-    environment: Json | None = None
-    collect: list[Any] = []
+class HealthcheckTable(Frozen):
+    command: str
+    interval_sec: float = Field(5, ge=0, le=MAX_SECONDS)
+    timeout_sec: Seconds = 30
+    start_period_sec: float = Field(0, ge=0, le=MAX_SECONDS)
+    start_interval_sec: float = Field(5, ge=0, le=MAX_SECONDS)
+    retries: int = Field(3, ge=1)
 
 
 class EnvironmentTable(Frozen):
     build_timeout_sec: Seconds = 600
     docker_image: str | None = None
     os: str = "linux"
-    cpus: float | None = None
+    cpus: float | None = Field(None, gt=0, allow_inf_nan=False)
     memory_mb: int | None = Field(None, ge=1)
     storage_mb: int | None = Field(None, ge=1)
     memory: Size | None = None
@@ -63,8 +64,36 @@ class EnvironmentTable(Frozen):
     mcp_servers: list[Any] = []
     env: dict[str, str] = {}
     skills_dir: str | None = None
-    healthcheck: Json | None = None
+    healthcheck: HealthcheckTable | None = None
     workdir: Annotated[str, AfterValidator(_absolute)] | None = None
+
+
+class VerifierTable(AgentTable):
+    timeout_sec: Seconds = 600
+    env: dict[str, str] = {}
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: EnvironmentTable | None = None
+    collect: list[Any] = []
+
+    @property
+    def mode(self) -> str | None:
+        return self.environment_mode or ("separate" if self.environment else None)
+
+
+class ArtifactTable(Frozen):
+    source: str
+    destination: str | None = None
+    exclude: list[str] = []
+    service: str | None = None
+
+
+class StepTable(Frozen):
+    name: str = Field(pattern=r"^[^/\\.\x00][^/\\\x00]{0,200}$")
+    agent: AgentTable = AgentTable()
+    verifier: VerifierTable = VerifierTable()
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: HealthcheckTable | None = None
+    artifacts: list[str | ArtifactTable] = []
 
 
 class SolutionTable(Frozen):
@@ -103,9 +132,9 @@ class TaskFile(Frozen):
     verifier: VerifierTable = VerifierTable()
     environment: EnvironmentTable = EnvironmentTable()
     solution: SolutionTable = SolutionTable()
-    steps: list[Any] | None = None
-    multi_step_reward_strategy: str | None = None
-    artifacts: list[Any] = []
+    steps: list[StepTable] | None = Field(None, max_length=1000)
+    multi_step_reward_strategy: Literal["mean", "final"] | None = None
+    artifacts: list[str | ArtifactTable] = []
 
     def behaviour(self) -> Json:
         """What bears on a trial, without what merely describes the task."""
@@ -113,28 +142,31 @@ class TaskFile(Frozen):
         tables = self.model_dump(mode="json", exclude=describing, exclude_defaults=True)
         return tables | self.metadata.shaketable.model_dump(mode="json", exclude_defaults=True)
 
-    def has_network(self, phase: AgentTable) -> bool:
-        baseline = "no-network" if self.environment.allow_internet is False else "public"
-        return (phase.network_mode or self.environment.network_mode or baseline) == "public"
+    def has_network(self, phase: AgentTable, environment: EnvironmentTable) -> bool:
+        baseline = "no-network" if environment.allow_internet is False else "public"
+        return (phase.network_mode or environment.network_mode or baseline) == "public"
 
     def unsupported(self) -> Iterator[str]:
         """Each feature that would change the result if it were skipped."""
-        environment, verifier = self.environment, self.verifier
-        features = {
-            "steps (a multi-step task)": self.steps,
-            "environment.gpus": environment.gpus,
-            "environment.tpu": environment.tpu,
-            "environment.mcp_servers": environment.mcp_servers,
-            "environment.skills_dir": environment.skills_dir,
-            "environment.healthcheck": environment.healthcheck,
-            f'environment.os = "{environment.os}"': environment.os.lower() != "linux",
-            'verifier.environment_mode = "separate"': verifier.environment_mode == "separate",
-            "verifier.environment": verifier.environment is not None,
-            "verifier.collect": verifier.collect,
-            "agent.user (other than root)": self.agent.user not in (None, "root", "0", 0),
-            "verifier.user (other than root)": verifier.user not in (None, "root", "0", 0),
-        }
-        yield from (name for name, used in features.items() if used)
-        for name, table in (("environment", environment), ("agent", self.agent), ("verifier", verifier)):
+        steps = self.steps or []
+        verifiers = [("verifier", self.verifier), *(("steps.verifier", step.verifier) for step in steps)]
+        agents = [("agent", self.agent), *(("steps.agent", step.agent) for step in steps)]
+        apart = [(f"{name}.environment", table.environment) for name, table in verifiers if table.environment]
+        for name, environment in (("environment", self.environment), *apart):
+            used = (key for key in ("gpus", "tpu", "mcp_servers", "skills_dir") if getattr(environment, key))
+            yield from (f"{name}.{key}" for key in used)
+            if environment.os.lower() != "linux":
+                yield f'{name}.os = "{environment.os}"'
+        yield from (f"{name}.healthcheck" for name, environment in apart if environment.healthcheck)
+        for name, verifier in verifiers:
+            if verifier.collect:
+                yield f"{name}.collect"
+            if verifier.environment and verifier.mode == "shared":
+                yield f'{name}.environment with environment_mode = "shared"'
+        for (_, whole), *parts in (agents, verifiers):
+            for key in ("user", "network_mode"):
+                differing = (name for name, part in parts if getattr(part, key) not in (None, getattr(whole, key)))
+                yield from (f"{name}.{key} that differs from the task's" for name in differing)
+        for name, table in (("environment", self.environment), *apart, *agents, *verifiers):
             if table.network_mode == "allowlist" or table.allowed_hosts:
                 yield f'{name}.network_mode = "allowlist"'
