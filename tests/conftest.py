@@ -22,6 +22,9 @@ def shaketable_home(tmp_path_factory):
         for provider in ("OPENROUTER", "ANTHROPIC", "OPENAI"):
             patch.delenv(f"{provider}_API_KEY", raising=False)
             patch.delenv(f"{provider}_BASE_URL", raising=False)
+        if "PRIVATE_ENGINE" not in os.environ:  # nor any Docker engine but that of scripts/with-docker
+            patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine")
+            patch.delenv("DOCKER_CONTEXT", raising=False)
         yield home
 
 

@@ -141,7 +141,7 @@ def test_seed_arg_gives_each_seed_its_own_recipe(recipe):
 
 
 UNSUPPORTED = ("ADD", "ENTRYPOINT", "HEALTHCHECK", "ONBUILD", "SHELL", "STOPSIGNAL", "USER", "VOLUME")
-REFUSED = {f"{name} is not supported": f"{name} x" for name in UNSUPPORTED} | {
+REFUSED = {name: f"{name} x" for name in UNSUPPORTED} | {
     "multi-stage": "FROM other",
     "RUN --mount": "RUN --mount=type=cache,target=/x true",
     "COPY --from=a": "COPY --from=a x y",

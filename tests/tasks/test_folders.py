@@ -47,20 +47,19 @@ def test_keys_that_run(tmp_path):
 @pytest.mark.parametrize(
     ("config", "named"),
     [
-        ('[[steps]]\nname = "a"', "steps"),
+        ('[[steps]]\nname = "../a"', "steps"),
+        ('steps = [{ name = "a" }, { name = "a" }]', "two steps with one name"),
+        ('steps = [{ name = "a", agent.network_mode = "no-network" }]', "steps.agent.network_mode"),
         ("environment.gpus = 1", "environment.gpus"),
         ('environment.tpu.type = "v4"', "environment.tpu"),
         ('environment.mcp_servers = [{ name = "a" }]', "environment.mcp_servers"),
         ('environment.skills_dir = "/s"', "environment.skills_dir"),
-        ('environment.healthcheck.command = "true"', "environment.healthcheck"),
         ('environment.os = "windows"', "environment.os"),
         ('environment.network_mode = "allowlist"', "environment.network_mode"),
         ('agent.allowed_hosts = ["a.example"]', "agent.network_mode"),
-        ('verifier.environment_mode = "separate"', "verifier.environment_mode"),
-        ("[verifier.environment]", "verifier.environment"),
+        ('artifacts = ["/tests/x"]\nverifier.environment_mode = "separate"', "can't be given /tests/x"),
+        ("verifier.environment.gpus = 1", "verifier.environment.gpus"),
         ('verifier.collect = [{ command = "true" }]', "verifier.collect"),
-        ('agent.user = "app"', "agent.user"),
-        ("verifier.user = 1000", "verifier.user"),
         ('schema_version = "2.0"', "schema_version 2.0"),
         ("agent.timeout = 1", "agent.timeout: unknown key. Did you mean 'timeout_sec'?"),
         ('environment.memory = "lots"', 'environment.memory: should be a size such as "2G"'),
@@ -78,8 +77,6 @@ def test_what_cannot_run_is_refused_by_name(tmp_path, config, named):
 @pytest.mark.parametrize(
     ("files", "problem"),
     [
-        ({"environment/docker-compose.yaml": ""}, "environment/docker-compose.yaml"),
-        ({"task.toml": 'environment.docker_image = "x"', "environment/Dockerfile": None}, "docker_image"),
         ({"instruction.md": "<!-- canary 1 -->\n\n"}, "instruction.md: is empty"),
         ({"instruction.md": "D\0o\0"}, "instruction.md: holds a NUL"),
         ({"tests/test.sh": "#!/bin/bash\r\n"}, "test.sh: has Windows line endings"),
@@ -181,11 +178,19 @@ def test_harbors_simple_sample_loads(tmp_path):
     assert (task.memory_mb, task.storage_mb, task.episodes[0].agent_timeout_sec) == (2048, 10240, 120)
 
 
-@pytest.mark.parametrize(
-    ("name", "feature"), [("v1.0-mcp.toml", "environment.mcp_servers"), ("v1.1-multistep.toml", "steps")]
-)
-def test_harbors_other_samples_are_refused_by_feature(tmp_path, name, feature):
-    assert f"can't run: {feature}" in refusal(sample(tmp_path, name))
+def test_harbors_mcp_sample_is_refused_by_feature(tmp_path):
+    assert "can't run: environment.mcp_servers" in refusal(sample(tmp_path, "v1.0-mcp.toml"))
+
+
+def test_harbors_multi_step_sample_loads(tmp_path):
+    for name in ("scaffold", "implement", "document"):
+        write_task(tmp_path / "steps" / name)
+    episodes = load_task(sample(tmp_path, "v1.1-multistep.toml")).episodes
+    assert [(e.agent_timeout_sec, e.least_rewards, len(e.healthchecks)) for e in episodes] == [
+        (60, {"reward": 1}, 0),
+        (90, {"reward": 0.5}, 1),
+        (60, {}, 0),
+    ]
 
 
 def test_the_manuals_examples_load(tmp_path):

@@ -38,7 +38,8 @@ class Outside:
     async def _run(self, launch: Launch, assignment: Assignment) -> Completed:
         # The task comes on standard input, where neither its length nor `pkill -f` can do harm.
         task = shlex.quote(assignment.instruction.removesuffix("\n").replace("\0", ""))
-        script = f'mkdir -p "$HOME" && exec <<< {task} && exec bash -c {shlex.quote(launch.command)}'
+        home = '{ mkdir -p "$HOME" 2>/dev/null || HOME=$(mktemp -d); }'  # /home is closed to an ordinary user
+        script = f"{home} && exec <<< {task} && exec bash -c {shlex.quote(launch.command)}"
         return await assignment.sandbox.run(script, timeout_sec=math.inf, env=launch.env)
 
 

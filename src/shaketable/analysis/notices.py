@@ -135,6 +135,7 @@ def _silent_models(record: Record, counted: list[TrialRow]) -> Iterator[str]:
 def _stand_ins(record: Record) -> Iterator[str]:
     replaced: dict[tuple[str, str], set[str]] = defaultdict(set)
     for image in record.images.values():
-        replaced[image.stand_in, image.python].add(image.base_image)
+        if image.stand_in:
+            replaced[image.stand_in, image.python].add(image.base_image)
     for (host, python), images in sorted(replaced.items()):
         yield f"The host, {host} with Python {python}, stood in for FROM {', '.join(sorted(images))}."

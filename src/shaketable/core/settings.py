@@ -43,7 +43,7 @@ class Settings(Written):
     pick: Pick = Pick()
     audit: bool = False
     snapshot_every_sec: float | None = Field(None, gt=0, le=MAX_SECONDS)
-    sandbox: Literal["bubblewrap"] = "bubblewrap"
+    sandbox: Literal["auto", "bubblewrap", "docker"] = "auto"
     network: bool = False
     allow_env: list[str] = []
     grading: Literal["snapshot", "live"] = "snapshot"

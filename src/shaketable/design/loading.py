@@ -18,6 +18,7 @@ from shaketable.design.models import models_in_use
 from shaketable.design.profiles import own_kinds, profiles_in_use
 from shaketable.design.quizzes import review_quizzes
 from shaketable.design.reach import reach_notices
+from shaketable.design.sandboxes import check_sandboxes, sandbox_notices
 from shaketable.design.schema import MAX_TRIALS, ExperimentFile
 from shaketable.design.spending import check_spending
 from shaketable.design.task_list import named_tasks
@@ -64,12 +65,13 @@ def experiment_from(table: Json, file: Path, builtins: Builtins) -> Experiment:
     check_teams(cells, file)
     check_spending(cells, plan, written.budget, file)
     _check_solutions(cells, tasks, file)
+    check_sandboxes(cells, tasks, file)
     check_task_settings(cells, tasks, file)
     _check_host_variables(cells, tasks, file)
     notices += _variable_notices(cells, tasks, file) if tasks else ()
     notices += _setting_notices(written, cells, plan, tasks)
     notices += reach_notices(plan, tasks, KINDS | own)
-    notices += _task_notices(tasks)
+    notices += _task_notices(cells, tasks)
     notices += team_notices(cells)
     said, fault_files = tuple(dict.fromkeys(notices)), tuple(file.parent / f for f in written.fault_files)
     return Experiment(file, plan, tasks, builtins.scripts, said, written.budget, quizzes, own, fault_files)
@@ -133,10 +135,10 @@ def _setting_notices(
             yield f"{_listing(offline)}: the task forbids the network, so the agent has none."
 
 
-def _task_notices(tasks: dict[str, Task]) -> list[str]:
+def _task_notices(cells: list[Cell], tasks: dict[str, Task]) -> list[str]:
     names: dict[str, list[str]] = {}
     for task in tasks.values():
-        for notice in task.notices:
+        for notice in sandbox_notices(cells, task):
             names.setdefault(notice, []).append(task.name)
     return [f"{_listing(affected)}: {notice}." for notice, affected in names.items()]
 

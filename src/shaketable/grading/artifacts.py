@@ -56,7 +56,10 @@ def _keep_what_is_safe(content: bytes, source: str, archive: Path) -> bool:
     """Folders, plain files, and links that stay inside. Whether anything is left."""
     folders, kept = {""}, False
     try:
-        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as packed, tarfile.open(archive, "w") as safe:
+        with (
+            tarfile.open(fileobj=io.BytesIO(content), mode="r:") as packed,
+            tarfile.open(archive, "w") as safe,
+        ):
             for member in packed:
                 path = posixpath.normpath(f"/{member.name}")
                 name = f"artifact{path.removeprefix(source)}"

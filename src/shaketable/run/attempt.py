@@ -65,7 +65,7 @@ class Attempt:
     async def finish_grading(self, earlier: Sequence[AttemptEvent]) -> Result:
         """For an attempt whose work was saved before the run stopped."""
         known = {event.episode: event for event in earlier if isinstance(event, Graded)}
-        grades = []
+        grades: list[Graded] = []
         for episode in range(1, len(self.stage.task.episodes) + 1):
             graded = known.get(episode)
             if grades and self._ends_the_task(grades[-1]):

@@ -27,17 +27,23 @@ class BubblewrapStaging:
         env = order.base_env | recipe.env | order.env
         sidecars = [await self._sidecar(order, service) for service in order.task.services]
         plain = BubblewrapEnvironment(built.image, order.limits, self._hidden, env, recipe.workdir, sidecars)
-        equipped, version = await self._outfitter.equip(plain, order.settings, recipe.base_image, order.downloads)
+        equipped, version = await self._outfitter.equip(
+            plain, order.settings, recipe.base_image, order.downloads
+        )
         return Ready(equipped, built.facts, order.limits, env, version)
 
     async def _sidecar(self, order: Order, service: Service) -> Sidecar:
         recipe, built = await self._built(order, service)
         limits = trial_limits(order.task, 1)
-        return Sidecar(service, BubblewrapEnvironment(built.image, limits, self._hidden, recipe.env, recipe.workdir))
+        return Sidecar(
+            service, BubblewrapEnvironment(built.image, limits, self._hidden, recipe.env, recipe.workdir)
+        )
 
     async def _built(self, order: Order, service: Service | None = None) -> tuple[Recipe, Built]:
         task = order.task
-        key = canonical([str(task.context), task.workdir, task.seed_arg, order.args, service and service.name])
+        key = canonical(
+            [str(task.context), task.workdir, task.seed_arg, order.args, service and service.name]
+        )
         latest = self._latest.get(key)
         if latest is None or latest[0] != order.seed:
             recipe = recipe_for(task, order.seed, order.args, service)

@@ -81,7 +81,8 @@ def _raise(kind: int, needed: int) -> int | None:
         with suppress(ValueError, OSError):
             resource.setrlimit(kind, (needed, needed))
             return needed
-    resource.setrlimit(kind, (hard, hard))
+    with suppress(ValueError):  # macOS refuses an unlimited number of open files
+        resource.setrlimit(kind, (hard, hard))
     return None if hard == resource.RLIM_INFINITY else hard
 
 

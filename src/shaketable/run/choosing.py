@@ -1,5 +1,7 @@
 """Which sandbox a trial gets, where its experiment names none."""
 
+import platform
+import shutil
 from collections.abc import Mapping
 from typing import Literal
 
@@ -14,7 +16,7 @@ Kind = Literal["bubblewrap", "docker"]
 
 class Chooser:
     def __init__(self, progress: Progress, earlier: Mapping[str, Kind]) -> None:
-        """`earlier` is what was chosen for each task when the run began. A run never mixes the two by itself."""
+        """`earlier` is what was chosen for each task when the run began, and it stands."""
         self._progress = progress
         self._earlier = earlier
         self._usual: Kind | None = None
@@ -31,12 +33,14 @@ class Chooser:
         return self._usual
 
     async def _for_this_machine(self) -> Kind:
-        if not (why := await why_not_bubblewrap()):
+        if (platform.system() == "Linux" and not shutil.which("docker")) or not (
+            why := await why_not_bubblewrap()
+        ):
             return "bubblewrap"
         if not (docker := await check_docker()).passed:
             raise SandboxError(
-                f"No sandbox can run here.\nBubblewrap: {why}\nDocker: {docker.detail}\n"
+                f"No sandbox can run here.\n{why}\ndocker: {docker.detail}\n"
                 "`shaketable doctor` says how to mend either."
             )
-        self._progress.notice(f"Using Docker, since bubblewrap can't run here: {why}.")
+        self._progress.notice(f"Using Docker, since bubblewrap can't run here ({why}).")
         return "docker"

@@ -1,6 +1,5 @@
 """Get a task ready under Docker: its images, its services and its outside agent."""
 
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -99,11 +98,15 @@ async def _build(order: Order, before_building: Callable[[], None]) -> _Built:
             return await images.pull(service["image"])
         source = _source(task, build)
         written = {k: v.replace("$$", "$") for k, v in (build.get("args") or {}).items() if v is not None}
-        return await images.build(source, written | given, order.downloads, task.build_timeout_sec, before_building)
+        return await images.build(
+            source, written | given, order.downloads, task.build_timeout_sec, before_building
+        )
 
     model = await compose.read_model(task, order.env | given)
     if model is None:
-        prebuilt = task.docker_image and (task.context.name == "tests" or not (task.context / "Dockerfile").exists())
+        prebuilt = task.docker_image and (
+            task.context.name == "tests" or not (task.context / "Dockerfile").exists()
+        )
         return await image_of({"image": task.docker_image} if prebuilt else {"build": {"context": "."}}), None
     built = {}
     for name, service in model["services"].items():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from shaketable.core.errors import ShaketableError
 from shaketable.core.harness import PROGRAMS, Harness
 from shaketable.core.hashing import digest
+from shaketable.core.sandbox import Environment
 from shaketable.core.settings import Settings
 from shaketable.core.task import Recipe, RunStep
 from shaketable.run.progress import Progress
@@ -14,7 +15,7 @@ from shaketable.sandbox.build import build
 from shaketable.sandbox.programs import CLIS, program_layer
 from shaketable.tasks.dockerfile import BASE_ENV
 
-_TIMEOUT_SEC = 900
+INSTALL_TIMEOUT_SEC = 900
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Outfitter:
     async def _install(self, name: str, command: str, base_image: str, downloads: dict[str, str]) -> Equipped:
         step = RunStep(f"agents.{name}.install", ("/bin/bash", "-ec", command), BASE_ENV, "/")
         recipe = Recipe(
-            digest("agent", command, base_image), base_image, (step,), BASE_ENV, "/", _TIMEOUT_SEC
+            digest("agent", command, base_image), base_image, (step,), BASE_ENV, "/", INSTALL_TIMEOUT_SEC
         )
         built = await build(recipe, self._hidden, downloads, lambda: None)
         return Equipped(built.image.keys[0], " ".join(command.split()))
@@ -60,13 +61,19 @@ class Outfitter:
 
 async def _cli(environment: BubblewrapEnvironment, name: str, version: str | None) -> Equipped:
     layer = await program_layer(name, version)
-    async with replace(_with_layer(environment, layer), sidecars=()).start(network=False) as sandbox:
-        done = await sandbox.run(f"{PROGRAMS}/{CLIS[name].command} --version", timeout_sec=_TIMEOUT_SEC)
+    return Equipped(layer, await version_in(_with_layer(environment, layer), name))
+
+
+async def version_in(environment: Environment, name: str) -> str:
+    async with environment.start(network=False, grading=True) as sandbox:
+        done = await sandbox.run(
+            f"{PROGRAMS}/{CLIS[name].command} --version", timeout_sec=INSTALL_TIMEOUT_SEC
+        )
     if done.exit_code or not done.output.strip():
         raise ShaketableError(
             f"{name} doesn't start in a sandbox. Pin agent_args.version.\n{done.output[-1000:]}"
         )
-    return Equipped(layer, done.output.strip().splitlines()[-1][:200])
+    return done.output.strip().splitlines()[-1][:200]
 
 
 def _with_layer(environment: BubblewrapEnvironment, layer: str) -> BubblewrapEnvironment:

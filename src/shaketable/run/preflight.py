@@ -45,7 +45,15 @@ async def rehearse(experiment: Experiment, stagehand: Stagehand) -> dict[str, st
 
 def _staging_of(condition: Condition) -> str:
     settings = condition.settings
-    return canonical([settings.agent, settings.agent_args.version, settings.allow_env, settings.task_args])
+    return canonical(
+        [
+            settings.sandbox,
+            settings.agent,
+            settings.agent_args.version,
+            settings.allow_env,
+            settings.task_args,
+        ]
+    )
 
 
 async def rehearse_audit(plan: Plan, stagehand: Stagehand) -> str | None:

@@ -108,7 +108,7 @@ def _secrets(plan: Plan) -> list[str]:
 async def _prepare(
     experiment: Experiment, record: Record, started: RunStarted, secrets: list[str], progress: Progress
 ) -> tuple[Stagehand, dict[str, str]]:
-    stagehand = Stagehand(experiment, [record.folder.path], progress)
+    stagehand = Stagehand(experiment, [record.folder.path], progress, record.images)
     if experiment.quizzes:
         return stagehand, {}
     versions = await rehearse(experiment, stagehand)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import platform
 import socket
 import sys
 from collections.abc import AsyncIterator
@@ -9,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from shaketable.core.audit import AuditCounts
-from shaketable.core.errors import SandboxError
+from shaketable.core.errors import CannotAttribute, SandboxError
 from shaketable.sandbox.seccomp import audit_filter
 
 _BOOT = (
@@ -40,6 +41,8 @@ class SeccompAudit:
 
 @asynccontextmanager
 async def open_audit(file: Path, team_size: int) -> AsyncIterator[SeccompAudit]:
+    if platform.system() != "Linux":
+        raise CannotAttribute("only Linux can tell whose command touched a file")
     file.parent.mkdir(exist_ok=True)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours:

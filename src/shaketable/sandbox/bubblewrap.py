@@ -19,7 +19,7 @@ from shaketable.sandbox.guest import protocol
 from shaketable.sandbox.handles import FileHandle
 from shaketable.sandbox.image import Image
 from shaketable.sandbox.launch import Bubblewrap, start_failure
-from shaketable.sandbox.output import KEPT_BYTES, bounded_text
+from shaketable.sandbox.output import KEPT_BYTES, LONGEST_ARGUMENT, bounded_text
 from shaketable.sandbox.seccomp import audit_filter
 from shaketable.sandbox.services import Sidecar, serving
 from shaketable.sandbox.store import Store, room_for
@@ -28,7 +28,6 @@ from shaketable.support.threads import in_thread
 
 MOST_FILES = 200_000
 _GRADING_ROOM = 2  # times the agent's disk, so that a full one can still be graded
-_LONGEST_ARGUMENT = 100_000
 _KILL_REASONS: dict[int, KillReason] = {
     protocol.KILLED_FOR_TIMEOUT: "timeout",
     protocol.KILLED_FOR_MEMORY: "memory",
@@ -153,7 +152,7 @@ class BubblewrapSandbox:
     ) -> Completed:
         script = command.encode(errors="replace")
         stdin = b""
-        if len(script) > _LONGEST_ARGUMENT:
+        if len(script) > LONGEST_ARGUMENT:
             command, stdin = 'eval "$(</dev/stdin)" </dev/null', script
         argv = ("/bin/bash", "-c", command)
         return await self.execute(argv, timeout_sec=timeout_sec, env=env, private=private, stdin=stdin)
@@ -184,7 +183,9 @@ class BubblewrapSandbox:
         seconds = time.monotonic() - started
         if viewer:
             viewer.queued(seconds - answer.ran_ms / 1000)
-        return Completed(bounded_text(answer.data, answer.total), answer.number, seconds, _KILL_REASONS.get(answer.reason))
+        return Completed(
+            bounded_text(answer.data, answer.total), answer.number, seconds, _KILL_REASONS.get(answer.reason)
+        )
 
     async def folder(self, archive: Path | None = None) -> Tmpfs:
         tmpfs = await self._tmpfs()

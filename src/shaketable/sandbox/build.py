@@ -122,4 +122,5 @@ def _failure(recipe: Recipe, source: str, done: Completed) -> str:
     return (
         f"{source} {cause}:\n{done.output[-3000:].rstrip()}\n"
         f"This machine ({host_name()}) stands in for {recipe.base_image}, so it may lack what that image has."
+        ' sandbox = "docker" builds on the image itself.'
     )

@@ -11,6 +11,7 @@ from shaketable.core.errors import SandboxError
 from shaketable.core.sandbox import Limits
 from shaketable.sandbox.bubblewrap import BubblewrapEnvironment
 from shaketable.sandbox.cache import MEND_HOME
+from shaketable.sandbox.docker.client import engine
 from shaketable.sandbox.hiding import hidden_paths, is_in_system_folder
 from shaketable.sandbox.host_layer import host_image
 from shaketable.support.home import home
@@ -39,6 +40,29 @@ class Check:
 
 
 async def diagnose() -> list[Check]:
+    """Either sandbox is enough."""
+    checks, docker = await _for_bubblewrap(), await check_docker()
+    if not docker.passed:
+        return checks if platform.system() == "Linux" else [docker]
+    if failed := next((check for check in checks if not check.passed), None):
+        return [Check("docker", True, f"{docker.detail}; it takes the place of bubblewrap ({failed.detail})")]
+    return [*checks, docker]
+
+
+async def check_docker() -> Check:
+    try:
+        return Check("docker", True, f"engine {(await engine())[0]}")
+    except SandboxError as error:
+        return Check("docker", False, str(error).partition("\n")[0], "Install Docker, and start it.")
+
+
+async def why_not_bubblewrap() -> str | None:
+    return next(
+        (f"{check.name}: {check.detail}" for check in await _for_bubblewrap() if not check.passed), None
+    )
+
+
+async def _for_bubblewrap() -> list[Check]:
     checks = [_kernel(), _bubblewrap(), _data_folder()]
     return [*checks, await _sandbox()] if all(check.passed for check in checks) else checks
 
@@ -48,8 +72,8 @@ def _kernel() -> Check:
     version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     if platform.system() == "Linux" and version >= OLDEST_KERNEL:
         return Check("kernel", True, system)
-    mend = "Use Linux 5.12 or newer: on Windows, WSL 2; on macOS, a virtual machine."
-    return Check("kernel", False, f"{system} can't run sandboxes", mend)
+    mend = "Use Linux 5.12 or newer, or install Docker."
+    return Check("kernel", False, f"{system} is not Linux 5.12 or newer", mend)
 
 
 def _bubblewrap() -> Check:

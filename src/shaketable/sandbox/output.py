@@ -1,7 +1,8 @@
-"""A command's output, cut to size."""
+"""The sizes of a command and of its output."""
 
 from shaketable.core.sandbox import OUTPUT_LIMIT
 
+LONGEST_ARGUMENT = 100_000  # bytes; a longer command goes by standard input
 KEPT_BYTES = OUTPUT_LIMIT // 2 * 4  # at each end of the output; a character takes up to four
 
 

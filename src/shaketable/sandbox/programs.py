@@ -1,6 +1,7 @@
 """Claude Code or Codex as a layer, from PATH or from npm at a pinned version."""
 
 import os
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -36,6 +37,10 @@ async def program_layer(agent: str, version: str | None) -> str:
     if version:
         key = f"{agent}-{digest(version, os.uname().machine)[:16]}"
         return (await cached(key, lambda entry: in_thread(_from_npm, program, version, entry))).name
+    if platform.system() != "Linux":
+        raise ShaketableError(
+            f"Pin agent_args.version: this machine's {program.command} can't run in a container."
+        )
     if not (found := shutil.which(program.command)):
         raise ShaketableError(
             f"{program.command} is not on PATH. Install it with `npm install -g {program.package}`, or pin"
@@ -67,6 +72,7 @@ def _from_npm(program: Program, version: str, entry: Path) -> None:
     with tempfile.TemporaryDirectory(dir=entry) as prefix:
         wanted = f"{program.package}@{version}"
         argv = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", prefix, wanted]
+        argv += [] if platform.system() == "Linux" else ["--os=linux", "--libc=glibc"]
         try:
             subprocess.run(argv, capture_output=True, text=True, check=True, timeout=_INSTALL_TIMEOUT_SEC)
         except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:

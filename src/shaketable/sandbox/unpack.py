@@ -33,6 +33,12 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
 
 
+def on_the_way(name: str, path: str) -> bool:
+    """At, under or above the path."""
+    one, other = f"/{name}/", f"{path.rstrip('/')}/"
+    return one.startswith(other) or other.startswith(one)
+
+
 class Unpacker:
     """`locate` gives the host path of a member's name; `folders` are the names that exist already."""
 
@@ -43,12 +49,12 @@ class Unpacker:
 
     def unpack(self, archive: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[tarfile.TarInfo]:
         try:
-            _verify_checksum(archive)
+            verify_checksum(archive)
             with tarfile.open(archive) as source:
                 members = []
                 for member in source:
                     if wanted(member.name):
-                        self._add(source, member if wanted(member.linkname) else _unlinked(source, member))
+                        self._add(source, member if wanted(member.linkname) else unlinked(source, member))
                         members.append(member)
                 return members
         except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -107,7 +113,7 @@ class Unpacker:
             self._files.discard(name)
 
 
-def _unlinked(source: tarfile.TarFile, member: tarfile.TarInfo) -> tarfile.TarInfo:
+def unlinked(source: tarfile.TarFile, member: tarfile.TarInfo) -> tarfile.TarInfo:
     """A hard link to a file that is left out takes that file's place."""
     if not member.islnk():
         return member
@@ -119,7 +125,7 @@ def _unlinked(source: tarfile.TarFile, member: tarfile.TarInfo) -> tarfile.TarIn
     return holder
 
 
-def _verify_checksum(archive: Path) -> None:
+def verify_checksum(archive: Path) -> None:
     """gzip checks it at the very end, which `tarfile` never reads."""
     with open(archive, "rb") as file:
         if file.peek(2).startswith(b"\x1f\x8b"):

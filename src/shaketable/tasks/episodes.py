@@ -33,7 +33,9 @@ def _episode(top: Path, own: Path, config: TaskFile, step: StepTable, describe: 
     tests = own / "tests" if (own / "tests").is_dir() or not (top / "tests").is_dir() else top / "tests"
     shared = top / "tests" if tests != top / "tests" and (top / "tests").is_dir() else None
     if not (separate and separate.holds_tests):
-        _check_script(shared / "test.sh" if shared and not (tests / "test.sh").exists() else tests / "test.sh")
+        _check_script(
+            shared / "test.sh" if shared and not (tests / "test.sh").exists() else tests / "test.sh"
+        )
     if has_solution := (own / "solution/solve.sh").exists():
         _check_script(own / "solution/solve.sh")
     files = own / "workdir" if config.steps and (own / "workdir").is_dir() else None
@@ -52,7 +54,9 @@ def _episode(top: Path, own: Path, config: TaskFile, step: StepTable, describe: 
         separate=separate,
         files=files,
         healthchecks=tuple(
-            Healthcheck(**dict(check)) for check in (config.environment.healthcheck, step.healthcheck) if check
+            Healthcheck(**dict(check))
+            for check in (config.environment.healthcheck, step.healthcheck)
+            if check
         ),
         least_rewards=least if isinstance(least, dict) else {} if least is None else {"reward": least},
     )
@@ -74,8 +78,8 @@ def _separate(
     tables = [ArtifactTable(source=one) if isinstance(one, str) else one for one in listed]
     if bad := [one.source for one in tables if not _can_hand_over(one)]:
         raise ShaketableError(
-            f"{top / 'task.toml'}: artifacts: a separate verifier can't be given {bad[0]:.200}. Each must be an"
-            " absolute path of the main service, other than / and outside /tests and /logs/verifier."
+            f"{top / 'task.toml'}: artifacts: a separate verifier can't be given {bad[0]:.200}. Each must be"
+            " an absolute path of the main service, other than / and outside /tests and /logs/verifier."
         )
     return SeparateVerifier(
         describe(table.model_copy(update={"docker_image": image}), context),

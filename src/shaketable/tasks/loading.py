@@ -49,7 +49,9 @@ def load_task(folder: Path) -> Task:
     task = replace(
         _setting(folder, config, config.environment, folder / "environment"),
         episodes=episodes,
-        needs_docker=tuple(dict.fromkeys((*needs, *(why for one in apart for why in one.setting.needs_docker)))),
+        needs_docker=tuple(
+            dict.fromkeys((*needs, *(why for one in apart for why in one.setting.needs_docker)))
+        ),
         seed_arg=ours.seed_arg,
         agent_user=None if config.agent.user is None else str(config.agent.user),
         verifier_user=None if config.verifier.user is None else str(config.verifier.user),
@@ -140,13 +142,16 @@ def _refuse_unsupported(folder: Path, config: TaskFile) -> None:
     if len(set(names)) < len(names):
         features.append("two steps with one name")
     if features:
-        raise ShaketableError(f"{folder / 'task.toml'}: this version can't run: {'; '.join(dict.fromkeys(features))}.")
+        raise ShaketableError(
+            f"{folder / 'task.toml'}: this version can't run: {'; '.join(dict.fromkeys(features))}."
+        )
 
 
 def _notices(config: TaskFile, *, handed_over: bool) -> tuple[str, ...]:
     notices = {
         "environment.cpus is not enforced: trials share this machine's cores": config.environment.cpus,
         "environment.docker_image is not pulled: the Dockerfile is built": config.environment.docker_image,
-        "artifacts are not copied out: the trial's snapshot holds every change": config.artifacts and not handed_over,
+        "artifacts are not copied out: the trial's snapshot holds every change": config.artifacts
+        and not handed_over,
     }
     return tuple(notice for notice, applies in notices.items() if applies)

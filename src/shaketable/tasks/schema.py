@@ -165,8 +165,11 @@ class TaskFile(Frozen):
                 yield f'{name}.environment with environment_mode = "shared"'
         for (_, whole), *parts in (agents, verifiers):
             for key in ("user", "network_mode"):
-                differing = (name for name, part in parts if getattr(part, key) not in (None, getattr(whole, key)))
+                differing = (
+                    name for name, part in parts if getattr(part, key) not in (None, getattr(whole, key))
+                )
                 yield from (f"{name}.{key} that differs from the task's" for name in differing)
-        for name, table in (("environment", self.environment), *apart, *agents, *verifiers):
+        tables: list[tuple[str, EnvironmentTable | AgentTable]] = [("environment", self.environment), *apart]
+        for name, table in (*tables, *agents, *verifiers):
             if table.network_mode == "allowlist" or table.allowed_hosts:
                 yield f'{name}.network_mode = "allowlist"'

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 
 from shaketable.core.errors import ShaketableError
+from shaketable.core.task import Task
 
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|credential")
@@ -13,6 +14,15 @@ _FOR_DOWNLOADS = re.compile(r"(?i)(https?|all|no)_proxy|(pip|uv|npm_config)_\w+"
 
 # On a cluster's worker these are the driver's, so that no trial depends on where it lands.
 HOST: ContextVar[Mapping[str, str]] = ContextVar("host", default=os.environ)
+
+
+def templates(task: Task) -> Iterator[Mapping[str, str]]:
+    """Each table of variables that every agent's trial fills in."""
+    yield task.env
+    for episode in task.episodes:
+        yield task.verifier_env | episode.verifier_env
+        if episode.separate:
+            yield episode.separate.setting.env
 
 
 def needed(templates: Mapping[str, str]) -> list[str]:

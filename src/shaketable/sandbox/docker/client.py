@@ -49,7 +49,9 @@ async def docker(
 ) -> bytes:
     """Its standard output, unless that goes `into` a file. A failure is a `SandboxError`."""
     pipe = asyncio.subprocess.PIPE
-    process = await spawn(*arguments, stdin=pipe if isinstance(given, bytes) else given, stdout=into or pipe, env=env)
+    process = await spawn(
+        *arguments, stdin=pipe if isinstance(given, bytes) else given, stdout=into or pipe, env=env
+    )
     try:
         output, complaint = await process.communicate(given if isinstance(given, bytes) else None)
     except BaseException:

@@ -81,7 +81,9 @@ def _beyond_the_sandbox(model: Model, context: Path) -> Iterator[str]:
                 yield f"{name}.volumes: {volume['source']}"
         if build := service.get("build"):
             yield from (f"{name}.build.{key}" for key in build.keys() - _BUILD_KEYS)
-            if outside(build["context"]) or outside(os.path.join(build["context"], build.get("dockerfile", ""))):
+            if outside(build["context"]) or outside(
+                os.path.join(build["context"], build.get("dockerfile", ""))
+            ):
                 yield f"{name}.build.context"
     for kind in ("networks", "volumes"):
         for name, table in model.get(kind, {}).items():
@@ -90,7 +92,9 @@ def _beyond_the_sandbox(model: Model, context: Path) -> Iterator[str]:
                 yield f"{kind}.{name}"
 
 
-def for_one_sandbox(model: Model, main: Model, labels: Mapping[str, str], *, network: bool, alone: bool) -> bytes:
+def for_one_sandbox(
+    model: Model, main: Model, labels: Mapping[str, str], *, network: bool, alone: bool
+) -> bytes:
     """`main` overrides the agent's service. `alone` leaves the other services out."""
     services = copy.deepcopy({MAIN: model["services"][MAIN]} if alone else model["services"])
     for service in services.values():

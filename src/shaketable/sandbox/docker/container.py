@@ -72,7 +72,9 @@ class DockerSandbox:
         private: Mapping[str, Folder] | None = None,
         user: str | None = None,
     ) -> Completed:
-        folders = {path: folder for path, folder in (private or {}).items() if isinstance(folder, CopiedFolder)}
+        folders = {
+            path: folder for path, folder in (private or {}).items() if isinstance(folder, CopiedFolder)
+        }
         if folders:
             await self._unpaused.wait()
             self._private.update(folders)
@@ -80,7 +82,9 @@ class DockerSandbox:
         for path, folder in folders.items():
             await folder.put_in(self._id, path)
         started = time.monotonic()
-        ran = await self._execute(command, env or {}, self._container.user if user is None else user, timeout_sec)
+        ran = await self._execute(
+            command, env or {}, self._container.user if user is None else user, timeout_sec
+        )
         seconds = time.monotonic() - started
         for path, folder in folders.items():
             await folder.take_out(self._id, path)
@@ -97,7 +101,9 @@ class DockerSandbox:
             if self._stopped:
                 raise SandboxError("the sandbox has been stopped")
             pauses = self._pauses
-            ran = await execute(self._id, command, {**container.env, **env}, container.workdir, user, timeout_sec)
+            ran = await execute(
+                self._id, command, {**container.env, **env}, container.workdir, user, timeout_sec
+            )
             if ran.began or pauses == self._pauses:  # a paused container refuses a new command
                 break
         if not ran.finished and (self._stopped or not await self._is_running()):

@@ -79,7 +79,9 @@ class DockerEnvironment:
             **({"working_dir": self.workdir} if self.workdir else {}),
             **({"entrypoint": [], "healthcheck": {"disable": True}} if grading else {}),
         }
-        file = compose.for_one_sandbox(self.services, main, ownership.labels(name), network=network, alone=grading)
+        file = compose.for_one_sandbox(
+            self.services, main, ownership.labels(name), network=network, alone=grading
+        )
         project, env = ("compose", "--project-name", name, "--file", "-"), compose.client_env()
         await uninterrupted(docker(*project, "create", given=file, env=env))
         try:
@@ -89,7 +91,9 @@ class DockerEnvironment:
             raise SandboxError(f"The task's services were not ready within {_SERVICES_SEC} s.") from None
         except SandboxError as error:
             said = (await docker(*project, "logs", "--tail=10", given=file, env=env)).decode(errors="replace")
-            raise SandboxError(f"The task's services did not start: {error!s:.1500}\n{said[-2000:]}") from None
+            raise SandboxError(
+                f"The task's services did not start: {error!s:.1500}\n{said[-2000:]}"
+            ) from None
 
     async def _enter(self, name: str, snapshot: Path | None, grading: bool) -> Container:
         links = await snapshots.restore(name, snapshot, self.restored_paths) if snapshot else []
@@ -97,7 +101,9 @@ class DockerEnvironment:
             await docker("restart", "-t", "0", name)  # the ENTRYPOINT must find the restored files
         (found,) = json.loads(await docker("container", "inspect", name))
         if not found["State"]["Running"]:
-            raise SandboxError("The container ended at once. Its ENTRYPOINT must end by running its arguments.")
+            raise SandboxError(
+                "The container ended at once. Its ENTRYPOINT must end by running its arguments."
+            )
         mounts = {mount["Destination"].rstrip("/"): mount for mount in found["Mounts"]}
         volumes = sorted(path for path, mount in mounts.items() if mount["Type"] == "volume" and mount["RW"])
         return Container(

@@ -46,7 +46,7 @@ class CopiedFolder:
     async def take_out(self, container: str, path: str) -> None:
         if self._archive:
             return
-        file = self._cleanup.enter_context(tempfile.TemporaryFile())
+        file = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with suppress(SandboxError):  # the command may have deleted it
             await docker("cp", f"{container}:{path}", "-", into=file)
             file.seek(0)

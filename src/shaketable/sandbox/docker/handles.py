@@ -51,7 +51,9 @@ class HeldFile:
         return await self._do(f'head -c {limit} "$file"')
 
     async def write(self, content: bytes, times: FileTimes) -> None:
-        read, written = ("@{}.{:09}".format(*divmod(ns, _SECOND_NS)) for ns in (times.read_ns, times.written_ns))
+        read, written = (
+            "@{}.{:09}".format(*divmod(ns, _SECOND_NS)) for ns in (times.read_ns, times.written_ns)
+        )
         await self._do(f'cat >"$file"; touch -md {written} "$file"; touch -ad {read} "$file"', content)
 
     def close(self) -> None:
@@ -63,6 +65,8 @@ class HeldFile:
         await self._ready()
         try:
             # Left half done, a write would leave the file cut short.
-            return await uninterrupted(as_root(self._container, _FIND + script, self.pid, self._path, given=given))
+            return await uninterrupted(
+                as_root(self._container, _FIND + script, self.pid, self._path, given=given)
+            )
         except SandboxError as error:
             raise OSError(errno.EIO, str(error)) from None

@@ -58,7 +58,9 @@ async def build(
         return image
     announce()
     options = [f"--build-arg={key}={value}" for key, value in args.items()]
-    options += [f"--build-arg={key}" for key in downloads]  # by name, since a proxy's address may hold a password
+    options += [
+        f"--build-arg={key}" for key in downloads
+    ]  # by name, since a proxy's address may hold a password
     options += [f"--target={source.target}"] if source.target else []
     with tempfile.TemporaryDirectory() as scratch:
         context, without = Path(scratch, "context"), shutil.ignore_patterns(*source.litter)
@@ -81,7 +83,12 @@ async def with_command(
 
 
 async def _extended(
-    image: DockerImage, steps: str, context: Path, identity: str, downloads: Mapping[str, str], timeout_sec: float
+    image: DockerImage,
+    steps: str,
+    context: Path,
+    identity: str,
+    downloads: Mapping[str, str],
+    timeout_sec: float,
 ) -> DockerImage:
     name = f"shaketable:{digest(image.id, identity)[:24]}"
     if found := await find(name):
@@ -91,7 +98,9 @@ async def _extended(
     return await _make(name, ["build", *options, str(context)], timeout_sec, "Adding the agent", dockerfile)
 
 
-async def _make(name: str, arguments: list[str], timeout_sec: float, what: str, given: bytes = b"") -> DockerImage:
+async def _make(
+    name: str, arguments: list[str], timeout_sec: float, what: str, given: bytes = b""
+) -> DockerImage:
     try:
         async with asyncio.timeout(timeout_sec):
             # Clients before version 23 need telling, and the old builder lacks COPY --chmod.
@@ -101,5 +110,7 @@ async def _make(name: str, arguments: list[str], timeout_sec: float, what: str, 
     except SandboxError as error:
         raise ShaketableError(f"{what}: {error}") from None
     if not (image := await find(name)):
-        raise SandboxError(f"{what}: the engine doesn't have the image. Use a builder that loads what it builds.")
+        raise SandboxError(
+            f"{what}: the engine doesn't have the image. Use a builder that loads what it builds."
+        )
     return image

@@ -1,4 +1,4 @@
-"""Many connections over one pair of streams. The relay's container runs this very file, so it imports none of ours."""
+"""Many connections over one pair of streams. The relay runs this very file, so it stands alone."""
 
 import asyncio
 import itertools
@@ -69,7 +69,9 @@ class Multiplexer:
 async def _relay() -> None:
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
-    pipe = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), sys.stdout)
+    pipe = await loop.connect_write_pipe(
+        lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), sys.stdout
+    )
     writer = asyncio.StreamWriter(*pipe, None, loop)
     multiplexer = Multiplexer(reader, writer)
     server = await asyncio.start_server(multiplexer.accept, "127.0.0.1", 0)

@@ -1,6 +1,6 @@
 """Serve a port inside a container's network, by way of the `docker` command's own streams.
 
-The relay shares only the network with the agent, who can neither see nor kill it. No mount or route is needed.
+The relay shares only the network with the agent, who can neither see nor kill it.
 """
 
 import asyncio

@@ -18,7 +18,7 @@ from shaketable.sandbox.unpack import DELETED, DamagedArchive, on_the_way, unlin
 from shaketable.support.threads import in_thread
 
 _MOST_COPIES = 8  # beyond this many top folders, one export of everything is quicker
-# Reads names, each after a letter: gone, a folder, or anything else. `docker cp` won't swap one kind for another.
+# Reads names, each after a letter: gone, a folder, or anything else. `docker cp` won't change a kind.
 _MAKE_WAY = """gone=//
 while IFS= read -rd '' line; do
   path=/${line:1}
@@ -40,7 +40,9 @@ async def changes(container: str) -> dict[str, str]:
 
 async def save(container: str, archive: Path, volumes: Sequence[str], without: Sequence[str]) -> None:
     """The engine tracks no change in a volume, so those are saved whole."""
-    changed = {n: kind for n, kind in (await changes(container)).items() if not _under(n, (*volumes, *without))}
+    changed = {
+        n: kind for n, kind in (await changes(container)).items() if not _under(n, (*volumes, *without))
+    }
 
     def differs(name: str) -> bool:
         # `docker diff` garbles a name with a line break or with bytes that aren't UTF-8.
@@ -51,11 +53,15 @@ async def save(container: str, archive: Path, volumes: Sequence[str], without: S
     def write() -> None:
         with open(archive, "wb") as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as target:
-                for name in sorted((*(n for n, kind in changed.items() if kind == "D"), *(v[1:] for v in volumes))):
+                for name in sorted(
+                    (*(n for n, kind in changed.items() if kind == "D"), *(v[1:] for v in volumes))
+                ):
                     gone = tarfile.TarInfo(name)
                     gone.pax_headers = {DELETED: "1"}
                     target.addfile(gone)
-                if len(tops) > _MOST_COPIES or not all(re.fullmatch(r"[\w.-]+", top, re.ASCII) for top in tops):
+                if len(tops) > _MOST_COPIES or not all(
+                    re.fullmatch(r"[\w.-]+", top, re.ASCII) for top in tops
+                ):
                     _copy(["export", container], "", differs, target)
                 else:
                     try:
@@ -65,7 +71,9 @@ async def save(container: str, archive: Path, volumes: Sequence[str], without: S
                         _copy(["export", container], "", differs, target)
                 for volume in volumes:
                     above = posixpath.dirname(volume)[1:]
-                    _copy(["cp", f"{container}:{volume}", "-"], above, lambda n: not _under(n, without), target)
+                    _copy(
+                        ["cp", f"{container}:{volume}", "-"], above, lambda n: not _under(n, without), target
+                    )
             file.flush()
             fsync(file.fileno())
 
@@ -78,7 +86,9 @@ def _under(name: str, paths: Sequence[str]) -> bool:
 
 def _copy(arguments: list[str], above: str, wanted: Callable[[str], bool], target: tarfile.TarFile) -> None:
     pipe = subprocess.PIPE
-    with subprocess.Popen(["docker", *arguments], stdout=pipe, stderr=pipe, start_new_session=True) as process:
+    with subprocess.Popen(
+        ["docker", *arguments], stdout=pipe, stderr=pipe, start_new_session=True
+    ) as process:
         assert process.stdout and process.stderr
         damage = ""
         try:

@@ -1,0 +1,20 @@
+"""The Docker engine that scripts/with-docker starts. No test uses any other."""
+
+import os
+import subprocess
+
+import pytest
+
+NEEDS_ENGINE = [
+    pytest.mark.slow,
+    pytest.mark.docker,
+    pytest.mark.skipif("PRIVATE_ENGINE" not in os.environ, reason="runs under scripts/with-docker"),
+]
+SANDBOXES = ["bubblewrap", pytest.param("docker", marks=NEEDS_ENGINE)]
+
+
+def leftovers():
+    """Every container, network and volume that is ours."""
+    listings = (["ps", "--all"], ["network", "ls"], ["volume", "ls"])
+    argvs = (["docker", *listing, "-q", "--filter", "label=shaketable.owner"] for listing in listings)
+    return [name for argv in argvs for name in subprocess.check_output(argv, text=True).split()]
