@@ -103,7 +103,7 @@ async def test_a_private_folder_is_new_and_is_gone_afterwards(box, tmp_path):
     await sh(box, "[ ! -e /tests/given ] && [ ! -e /logs/verifier/copy ]")
 
 
-SURVEY = """find /app /etc/kit.conf /opt/new ! -type d -printf '%p %y %m %n %l\\n' -o -printf '%p %m\\n' | sort
+SURVEY = """find /app /etc/kit.* /opt/new ! -type d -printf '%p %y %m %n %l\\n' -o -printf '%p %m\\n' | sort
 grep -r . /app | sort"""
 CHANGES = """echo new > note; rm doomed was-file; mkdir was-file; rm -r was-folder docs; echo f > was-folder
 mkdir -m 700 docs; ln note twin; ln -s /etc/kit.conf link; chmod 600 /etc/kit.conf; mkdir -p /opt/new

@@ -9,8 +9,8 @@ import aiohttp, matplotlib, scipy.stats  # these know their own platforms
 
 platform.system = lambda: "Darwin"
 for module, names in {
-    os: "sched_getaffinity pidfd_open O_PATH O_TMPFILE memfd_create listxattr getxattr setxattr unshare fdatasync"
-    " eventfd pipe2 posix_fallocate posix_fadvise splice",
+    os: "sched_getaffinity pidfd_open O_PATH O_TMPFILE memfd_create listxattr getxattr setxattr unshare"
+    " fdatasync eventfd pipe2 posix_fallocate posix_fadvise splice",
     signal: "pidfd_send_signal", socket: "SO_PEERCRED AF_NETLINK SOCK_CLOEXEC",
 }.items():
     for name in names.split():

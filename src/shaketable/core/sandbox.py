@@ -105,7 +105,8 @@ class Sandbox(Protocol):
     ) -> Completed:
         """As the agent's user, unless `user` names another."""
 
-    async def folder(self, archive: Path | None = None) -> Folder: ...
+    async def folder(self, archive: Path | None = None) -> Folder:
+        """`archive` must last as long as the folder is used."""
 
     async def file(self, path: str) -> File | None:
         """None for anything but a plain file."""

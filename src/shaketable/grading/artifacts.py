@@ -37,12 +37,10 @@ async def deliver(sandbox: Sandbox, collected: Sequence[tuple[Artifact, bytes]])
     for artifact, content in collected:
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "artifact.tar")
-            if not await in_thread(_keep_what_is_safe, content, artifact.source, archive):
-                continue
-            folder = await sandbox.folder(archive)
-        path = shlex.quote(artifact.source)
-        copy = f'rm -rf {path}; mkdir -p "$(dirname {path})"; cp -a {STAGING}/artifact {path}'
-        await _run(sandbox, copy, folder)
+            if await in_thread(_keep_what_is_safe, content, artifact.source, archive):
+                path = shlex.quote(artifact.source)
+                copy = f'rm -rf {path}; mkdir -p "$(dirname {path})"; cp -a {STAGING}/artifact {path}'
+                await _run(sandbox, copy, await sandbox.folder(archive))
 
 
 async def _run(sandbox: Sandbox, script: str, folder: Folder) -> None:
