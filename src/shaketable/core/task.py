@@ -78,6 +78,7 @@ class Episode:
     verifier_env: dict[str, str] = field(default_factory=dict)  # on top of the task's
     separate: SeparateVerifier | None = None
     files: Path | None = None  # copied into the working folder first
+    files_hash: str = ""
     healthchecks: tuple[Healthcheck, ...] = ()
     least_rewards: dict[str, float] = field(default_factory=dict)  # below any, no later episode is played
 
@@ -101,6 +102,7 @@ class Task:
     context: Path  # the folder that the image is built from
     docker_image: str | None = None
     needs_docker: tuple[str, ...] = ()  # the features that bubblewrap can't run
+    reuses_layers: bool = True  # of Docker's earlier builds
     cpus: float | None = None
     agent_user: str | None = None  # None for the image's own
     verifier_user: str | None = None
@@ -126,7 +128,11 @@ class Task:
     @property
     def setup_hash(self) -> str:
         """Of what an agent is given, and so not of how its work is graded."""
-        return digest([episode.instruction for episode in self.episodes], self.environment_hash, self.workdir)
+        return digest(
+            [episode.instruction + episode.files_hash for episode in self.episodes],
+            self.environment_hash,
+            self.workdir,
+        )
 
     @property
     def compose_file(self) -> Path | None:

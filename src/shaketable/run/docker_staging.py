@@ -123,4 +123,4 @@ def _source(task: Task, build: compose.Model) -> images.Source:
         raise ShaketableError(f"{dockerfile}: must lie inside its build context, {context}.")
     identity = digest(task.environment_hash, context.relative_to(top).as_posix())
     name = dockerfile.relative_to(context).as_posix()
-    return images.Source(identity, context, name, build.get("target"), sorted(LITTER))
+    return images.Source(identity, context, name, build.get("target"), sorted(LITTER), task.reuses_layers)

@@ -8,6 +8,7 @@ from pathlib import Path
 from shaketable.core.errors import ShaketableError
 from shaketable.core.task import Artifact, Episode, Healthcheck, SeparateVerifier, Task
 from shaketable.support.userfile import read_text
+from shaketable.tasks.files import content_hash
 from shaketable.tasks.schema import ArtifactTable, EnvironmentTable, StepTable, TaskFile
 
 ALWAYS_HANDED_OVER = "/logs/artifacts"
@@ -53,6 +54,7 @@ def _episode(top: Path, own: Path, config: TaskFile, step: StepTable, describe: 
         verifier_env=step.verifier.env,
         separate=separate,
         files=files,
+        files_hash=content_hash(files) if files else "",
         healthchecks=tuple(
             Healthcheck(**dict(check))
             for check in (config.environment.healthcheck, step.healthcheck)

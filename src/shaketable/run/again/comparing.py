@@ -43,7 +43,11 @@ async def against_the_oracle(
     await Attempt(oracle, 2, stage, folder, lambda _: None).play(
         Team(plan, oracle, Gateway({}), None, lambda _: None)
     )
-    snapshots = [folder.snapshot(trial.id, attempt, len(stage.task.episodes)) for attempt in (2, 1)]
+    # A step's min_reward may have ended either of them early.
+    played = [[folder.snapshot(trial.id, n, e + 1) for e in range(len(stage.task.episodes))] for n in (2, 1)]
+    snapshots = next(
+        pair for pair in reversed(list(zip(*played, strict=True))) if all(map(Path.exists, pair))
+    )
     theirs, ours = ({file.path: file.digest for file in changed_files(snapshot)} for snapshot in snapshots)
     paths = sorted(p for p in theirs | ours if theirs.get(p) != ours.get(p) and not _NOT_WORK.search(p))
     # A file that only one of them changed is, for the other, as the image has it.

@@ -35,7 +35,7 @@ async def regrade(record: Record, file: Path | None, builtins: Builtins, progres
         for episode in range(1, ended.tally.episodes + 1):
             if not (snapshot := record.folder.snapshot(ended.trial, ended.attempt, episode)).exists():
                 raise ShaketableError(f"{snapshot}: is missing, so the run can't be graded again.")
-    stagehand = Stagehand(experiment, [record.folder.path], progress)
+    stagehand = Stagehand(experiment, [record.folder.path], progress, record.images)
 
     async def again(ended: AttemptEnded) -> Regraded:
         condition = plan.by_id[ended.condition_id]

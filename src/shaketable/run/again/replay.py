@@ -79,7 +79,7 @@ async def replay(
     )
     model = plan.model_of(condition)
     gateway = Gateway({model: Recording(recorded)} if model else {}, KINDS | experiment.own_faults)
-    stagehand = Stagehand(experiment, [record.folder.path], progress)
+    stagehand = Stagehand(experiment, [record.folder.path], progress, record.images)
     stage = await stagehand.stage(trial)
     events: list[AttemptEvent] = []
     with tempfile.TemporaryDirectory(prefix="replay-", dir=home()) as scratch:

@@ -25,7 +25,7 @@ async def put_through_gates(experiment: Experiment, run: Record | None, progress
         Trial(plan.block(task.name, 1), plan.conditions[0]),
     )
     # Under another name in the cache, the same files are built a second time.
-    twin = replace(task, environment_hash=digest(task.environment_hash, "again"))
+    twin = replace(task, environment_hash=digest(task.environment_hash, "again"), reuses_layers=False)
     again = Stagehand(replace(experiment, tasks={task.name: twin}), [], Progress())
     stage = await stagehand.stage(trial)
     files = await survey(stage.environment)

@@ -58,7 +58,8 @@ async def leak_gate(task: Task, environment: Environment, visible: dict[str, Fou
 
 
 def _secrets(task: Task) -> Iterator[tuple[str, bytes]]:
-    for folder in (part for episode in task.episodes for part in (episode.solution, episode.tests) if part):
+    parts = (part for e in task.episodes for part in (e.solution, e.tests, e.shared_tests) if part)
+    for folder in (part for part in dict.fromkeys(parts) if part.is_dir()):
         for file in sorted(folder.rglob("*")):
             name = file.relative_to(task.folder)
             is_public = any(name.is_relative_to(public) for public in task.public_files)

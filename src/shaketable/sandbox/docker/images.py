@@ -31,6 +31,7 @@ class Source:
     dockerfile: str = "Dockerfile"
     target: str | None = None
     litter: Sequence[str] = ()  # names that are no part of the identity
+    reuses_layers: bool = True
 
 
 async def find(name: str) -> DockerImage | None:
@@ -62,6 +63,7 @@ async def build(
         f"--build-arg={key}" for key in downloads
     ]  # by name, since a proxy's address may hold a password
     options += [f"--target={source.target}"] if source.target else []
+    options += [] if source.reuses_layers else ["--no-cache"]
     with tempfile.TemporaryDirectory() as scratch:
         context, without = Path(scratch, "context"), shutil.ignore_patterns(*source.litter)
         await in_thread(shutil.copytree, source.context, context, symlinks=True, ignore=without)

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from shaketable.core.errors import SandboxError
+from shaketable.core.sandbox import DELETED
 from shaketable.sandbox.docker.client import as_root, docker
-from shaketable.sandbox.unpack import DELETED, DamagedArchive, on_the_way, unlinked, verify_checksum
+from shaketable.sandbox.unpack import DamagedArchive, on_the_way, unlinked, verify_checksum
 from shaketable.support.threads import in_thread
 
 _MOST_COPIES = 8  # beyond this many top folders, one export of everything is quicker
