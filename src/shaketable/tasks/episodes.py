@@ -76,6 +76,8 @@ def _separate(
         if named or (tests / "tests/Dockerfile").exists():
             image, context = named or None, tests / "tests"
             break
+    if config.metadata.shaketable.graded_paths and table is config.environment and context.name != "tests":
+        return None  # they say the same in our terms, and need one sandbox in place of two
     listed = [ALWAYS_HANDED_OVER, *config.artifacts, *step.artifacts]
     tables = [ArtifactTable(source=one) if isinstance(one, str) else one for one in listed]
     if bad := [one.source for one in tables if not _can_hand_over(one)]:

@@ -63,7 +63,7 @@ def load_task(folder: Path) -> Task:
         graded_paths=tuple(map(posixpath.normpath, ours.graded_paths)),
         stale_files={path: _old_copy(folder, old, file) for path, old in ours.stale_files.items()},
         shortcuts={inner.name: inner for inner in sorted(folder.glob("shortcuts/*/"))},
-        notices=_notices(config, handed_over=bool(apart)),
+        notices=_notices(config, handed_over=bool(apart) or config.verifier.mode == "separate"),
     )
     task = with_image(task)
     parts = [part for e in episodes for part in (e.tests, e.solution, e.shared_tests, e.files) if part]
