@@ -13,6 +13,12 @@ Result = TypeVar("Result")
 _ANSWER_SEC = 30
 
 
+def _program() -> str:
+    if not (program := shutil.which("docker")):
+        raise SandboxError("Docker is not installed.")
+    return program
+
+
 async def spawn(
     *arguments: str,
     stdin: int | IO[bytes] = asyncio.subprocess.PIPE,
@@ -20,10 +26,8 @@ async def spawn(
     stderr: int = asyncio.subprocess.PIPE,
     env: Mapping[str, str] | None = None,
 ) -> asyncio.subprocess.Process:
-    if not (program := shutil.which("docker")):
-        raise SandboxError("Docker is not installed.")
     return await asyncio.create_subprocess_exec(
-        *(program, *arguments),
+        *(_program(), *arguments),
         stdin=stdin,
         stdout=stdout,
         stderr=stderr,
@@ -74,13 +78,14 @@ async def as_root(container: str, script: str, *arguments: str, given: bytes = b
 
 async def engine() -> tuple[str, int]:
     """Its version and its cores."""
+    _program()
     try:
         async with asyncio.timeout(_ANSWER_SEC):
             answer = await words("info", "--format", "{{.OSType}} {{.ServerVersion}} {{.NCPU}}")
-    except TimeoutError:
+    except (TimeoutError, SandboxError):
         answer = []
     if answer[:1] != ["linux"]:
-        raise SandboxError("No Docker engine for Linux containers answers.")
+        raise SandboxError("No Docker engine for Linux containers answers. `docker info` says why.")
     return answer[1], int(answer[2])
 
 

@@ -38,7 +38,8 @@ CALLS = {
     "setsid": Call("session"),
 }
 MAY_WRITE = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-NO_CONTENT = os.O_DIRECTORY | os.O_PATH  # an open with either of these reads and writes nothing
+_O_PATH = getattr(os, "O_PATH", 0)  # macOS imports this file, and never audits
+NO_CONTENT = os.O_DIRECTORY | _O_PATH  # an open with either of these reads and writes nothing
 
 
 def op_of_open(flags: int) -> str | None:
