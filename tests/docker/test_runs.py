@@ -85,7 +85,7 @@ def test_a_compose_file_may_not_reach_the_host(tmp_path):
 
 
 def test_ctrl_c_leaves_nothing_and_a_resumed_run_clears_what_a_killed_one_left(tmp_path):
-    write_task(tmp_path / "task", solve=script("sleep 6; echo 42 > answer"), files=SERVICES)
+    write_task(tmp_path / "task", solve=script("sleep 3; echo 42 > answer"), files=SERVICES)
     command = ("run", write_experiment(tmp_path, ORACLE), "--out", "out")
     for attempt, ending in enumerate((signal.SIGINT, signal.SIGKILL), start=1):
         process = cli.start(*command, cwd=tmp_path)

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from shaketable.sandbox.docker.ownership import labels
+
 NEEDS_ENGINE = [
     pytest.mark.slow,
     pytest.mark.docker,
@@ -14,7 +16,8 @@ SANDBOXES = ["bubblewrap", pytest.param("docker", marks=NEEDS_ENGINE)]
 
 
 def leftovers():
-    """Every container, network and volume that is ours."""
+    """Every container, network and volume of this data folder."""
+    mine = f"label=shaketable.home={labels('')['shaketable.home']}"
     listings = (["ps", "--all"], ["network", "ls"], ["volume", "ls"])
-    argvs = (["docker", *listing, "-q", "--filter", "label=shaketable.owner"] for listing in listings)
+    argvs = (["docker", *listing, "-q", "--filter", mine] for listing in listings)
     return [name for argv in argvs for name in subprocess.check_output(argv, text=True).split()]

@@ -5,7 +5,7 @@ import sys
 
 AS_MACOS = """
 import os, platform, signal, socket, sys
-import aiohttp, matplotlib, scipy.stats  # these know their own platforms
+import aiohttp  # it knows its own platform
 
 platform.system = lambda: "Darwin"
 for module, names in {
