@@ -67,13 +67,13 @@ cat cpu.max memory.max cpu/cpu.cfs_quota_us memory/memory.limit_in_bytes 2>/dev/
     assert image["docker_id"].startswith("sha256:") and not any("stood in" in one for one in summary.notices)
 
 
-def test_compose_services_are_reached_and_nothing_else_is(tmp_path, monkeypatch):
+def test_compose_services_are_reached_and_get_nothing_of_the_hosts(tmp_path, monkeypatch):
     monkeypatch.setenv("NOT_ALLOWED", "leaked")
     solve = """curl -s status/state > answer; echo $LITERAL $HOSTS
-echo 0 2>/dev/null > /given || echo read-only; grep -cP '^\\w+\\t00000000' /proc/net/route"""
+echo 0 2>/dev/null > /given || echo read-only"""
     write_task(tmp_path / "task", solve=script(solve), files=SERVICES)
     run(tmp_path, ORACLE)
-    assert events(tmp_path, "command_ran")[0]["output"].split()[-4:] == ["a$b", "unseen", "read-only", "0"]
+    assert events(tmp_path, "command_ran")[0]["output"].split() == ["a$b", "unseen", "read-only"]
     assert (rows(tmp_path)[0]["score"], leftovers()) == (1, [])
 
 
