@@ -41,7 +41,7 @@ class Log:
             raise self._failure from None
 
     def sync(self) -> None:
-        os.fdatasync(self._fd)
+        getattr(os, "fdatasync", os.fsync)(self._fd)  # macOS lacks the first
 
     def close(self) -> None:
         os.close(self._fd)

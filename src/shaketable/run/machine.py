@@ -38,6 +38,10 @@ def cpu_ticks() -> tuple[int, int]:
     return sum(row[3] + row[4] for row in rows), sum(map(sum, rows))
 
 
+def load_per_core() -> float:
+    return os.getloadavg()[0] / cores()
+
+
 def free_memory_mb() -> float:
     """Where the system doesn't tell, all of it."""
     if not _on_linux():

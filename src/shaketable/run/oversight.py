@@ -12,7 +12,7 @@ from shaketable.core.sandbox import Consumption
 from shaketable.core.settings import Settings
 from shaketable.core.team_events import Sampled, SnapshotTaken
 from shaketable.record.layout import timed
-from shaketable.run.machine import cpu_ticks, free_memory_mb
+from shaketable.run.machine import cpu_ticks, free_memory_mb, load_per_core
 from shaketable.run.workspaces import Workspaces
 
 SAMPLE_SEC = 1.0
@@ -81,10 +81,11 @@ class Oversight:
         used = await self._consumption()
         (idle, ticks), (idle_before, ticks_before) = (now := cpu_ticks()), self._ticks
         self._ticks = now
+        busy = 1 - (idle - idle_before) / max(1, ticks - ticks_before) if ticks else load_per_core()
         self._emit(
             Sampled(
                 sandbox=used.since(self._at_first) if used and self._at_first else None,
-                machine_busy=min(1, max(0, 1 - (idle - idle_before) / max(1, ticks - ticks_before))),
+                machine_busy=min(1, max(0, busy)),
                 machine_free_mb=free_memory_mb(),
                 our_cpu_sec=time.process_time() - self._our_cpu,
                 our_lag_sec=lag_sec,
