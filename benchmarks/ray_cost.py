@@ -27,7 +27,9 @@ WARM_UP = 10
 SHORT, LONG = (110, 2), (30, 30)  # trials, and the calls of each
 RECORD_SIZES = (2000, 10_000)
 # What a run does after its last trial. The made-up record has no transcripts, so their pages come cheap.
-WIND_UP = "import sys; from shaketable.api import Path, RunFolder, _derive; _derive(RunFolder(Path(sys.argv[1])))"
+WIND_UP = (
+    "import sys; from shaketable.api import Path, RunFolder, _derive; _derive(RunFolder(Path(sys.argv[1])))"
+)
 
 
 class Meter(Progress):
@@ -92,9 +94,7 @@ def main():
         small, large = (read_back(top / "short", trials) for trials in RECORD_SIZES)
         more = RECORD_SIZES[1] - RECORD_SIZES[0]
         seconds, megabytes = (b - a for a, b in zip(small, large, strict=True))
-        print(
-            f"Winding up: {seconds * 1000 / more:.2f} ms and {megabytes * 1024 / more:.1f} KB of memory a trial"
-        )
+        print(f"Winding up: {seconds * 1000 / more:.2f} ms and {megabytes * 1024 / more:.1f} KB a trial")
 
 
 if __name__ == "__main__":
