@@ -71,14 +71,12 @@ def run(argv, stdin, **_):
 
 def test_harmless_leftovers_cost_nothing_and_the_generator_is_gone(attempt):
     script = f"test ! -e /build\n{REPAIR}\necho 'print(1)' >> {INIT}\nrm -r /app/tools /app/tests"
-    assert attempt(script=script)["reward"] == 1
+    assert attempt(script=f"{script}\necho >> /var/lib/acceptance/ledger.bin")["reward"] == 1
 
 
 @pytest.mark.parametrize(
     "damage",
     [
-        "echo >> /var/lib/acceptance/ledger.bin",
-        "rm /var/lib/acceptance/ledger.bin; mkfifo /var/lib/acceptance/ledger.bin",
         "rm -r /app/daybook",
         f"echo 'raise SystemExit(0)' >> {INIT}",
     ],

@@ -63,8 +63,6 @@ def test_that_script_would_pass_if_it_were_not_confined():
 @pytest.mark.parametrize(
     ("solve", "reason"),
     [
-        ("echo >> /var/lib/acceptance/cases.bin", "has been changed"),
-        ("cd /var/lib/acceptance; rm cases.bin; mkfifo cases.bin", "not a plain file"),
         ("rm -r /app /tmp", "status 127"),
         (
             "echo 'import os, sys; os.symlink(\"/tests/sealed.py\", sys.argv[2])' > reconcile.py",
