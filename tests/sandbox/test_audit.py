@@ -73,7 +73,7 @@ async def test_each_kind_of_touch_has_its_agent_and_its_hashes(team):
 async def test_a_detached_child_that_outlives_its_command_is_still_its_agent(team):
     async with team(2) as watched:
         a, b = watched.agents
-        await sh(a, f"setsid sh -c '{until('[ -e go ]')}; echo late > f; touch done; sleep 99' &")
+        await sh(a, f"setsid sh -c '{until('[ -e go ]')}; echo late > f; : > done; sleep 99' &")
         await sh(b, f"touch go; {until('[ -e done ]')}; echo mine > f; pkill -f 'slee[p] 99'")
         late, mine = await watched.touches("/app/f")
         assert brief([late, mine]) == [
