@@ -5,7 +5,7 @@ from kit.provider import BillingProvider
 
 from shaketable.core.model import Model
 from shaketable.core.settings import Settings
-from shaketable.gateway.providers import HttpProvider, open_session
+from shaketable.gateway.http_provider import HttpProvider, open_session
 from shaketable.gateway.stage import Request
 from shaketable.wire import bash_tool
 from shaketable.wire.dialects import DIALECTS

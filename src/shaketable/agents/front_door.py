@@ -7,11 +7,11 @@ import logging
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
 from aiohttp import web
 from pydantic_core import from_json
 
+from shaketable.agents.harnesses import Address
 from shaketable.core.agent import Line, Seat
 from shaketable.core.base import Json
 from shaketable.core.errors import Ended, MalformedRequest
@@ -38,12 +38,6 @@ _STREAM = "text/event-stream"
 _LOG = logging.Logger(
     "front door", logging.CRITICAL
 )  # an agent that garbles HTTP can't write to the terminal
-
-
-@dataclass(frozen=True)
-class Address:
-    origin: str
-    token: str
 
 
 class FrontDoor:

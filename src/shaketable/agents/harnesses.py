@@ -4,7 +4,6 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from shaketable.agents.front_door import Address
 from shaketable.core.agent import Seat
 from shaketable.core.harness import PROGRAMS, home_of
 from shaketable.core.model import Model
@@ -12,6 +11,12 @@ from shaketable.core.prompts import fill_in
 
 # The gateway answers only once it has the whole reply, and may wait on the budget first.
 _PATIENCE_MS = str(24 * 3600 * 1000)
+
+
+@dataclass(frozen=True)
+class Address:
+    origin: str
+    token: str
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,17 @@
 import asyncio
 import math
 import shlex
+from typing import TYPE_CHECKING
 
-from shaketable.agents.front_door import FrontDoor
 from shaketable.agents.harnesses import Launch, launch_of
 from shaketable.core.agent import Assignment, Seat
 from shaketable.core.errors import Ended, NeverStarted
 from shaketable.core.events import CommandRan
 from shaketable.core.outcome import Outcome
 from shaketable.core.sandbox import Completed
+
+if TYPE_CHECKING:
+    from shaketable.agents.front_door import FrontDoor
 
 
 class Outside:
@@ -19,6 +22,8 @@ class Outside:
         self._seat, self._line, self._model = seat, seat.line, seat.model
 
     async def work(self, assignment: Assignment) -> None:
+        from shaketable.agents.front_door import FrontDoor  # slow to import
+
         door = FrontDoor(self._seat, self._line, self._model)
         async with door.open(assignment.sandbox) as address:
             launch = launch_of(self._seat, self._model, address)
@@ -43,7 +48,7 @@ class Outside:
         return await assignment.sandbox.run(script, timeout_sec=math.inf, env=launch.env)
 
 
-def _ending(done: Completed, door: FrontDoor) -> Ended | None:
+def _ending(done: Completed, door: "FrontDoor") -> Ended | None:
     if door.setback:
         return door.setback
     said = f"exited with status {done.exit_code}: {done.output.strip()[-600:]}"

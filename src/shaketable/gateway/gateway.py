@@ -14,9 +14,9 @@ from shaketable.faults.schedule import Kinds, Schedule
 from shaketable.gateway.budget_stage import BudgetStage
 from shaketable.gateway.caller import Caller
 from shaketable.gateway.fault_stage import FaultStage
-from shaketable.gateway.providers import HttpProvider, ScriptedProvider, open_session
 from shaketable.gateway.record_stage import RecordStage
 from shaketable.gateway.retry_stage import RetryStage
+from shaketable.gateway.scripted_provider import ScriptedProvider
 from shaketable.gateway.share_stage import ShareStage
 from shaketable.gateway.slot_stage import SlotStage
 from shaketable.gateway.stage import Send
@@ -66,6 +66,8 @@ async def open_gateway(
             if model.base_url is None:
                 providers[model] = ScriptedProvider(model, scripts[model.id])
             else:
+                from shaketable.gateway.http_provider import HttpProvider, open_session  # slow to import
+
                 key, session = read_key(name, model), await sessions.enter_async_context(open_session(model))
                 for variant in map(model.speaking, (model.api, *model.other_apis)):
                     providers[variant] = HttpProvider(session, variant, key)

@@ -1,7 +1,5 @@
-"""The last stage: a model behind HTTP, or a script."""
+"""The last stage: a model behind HTTP."""
 
-import asyncio
-import copy
 import io
 import json
 from contextlib import suppress
@@ -13,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 
 from shaketable.core.base import Json
-from shaketable.core.model import Model, RawReply, Reply, Script
+from shaketable.core.model import Model, RawReply, Reply
 from shaketable.core.secrets import redact
 from shaketable.core.usage import Usage
 from shaketable.gateway.reading import MAX_REPLY_BYTES, Reading, TooLarge
@@ -181,18 +179,3 @@ def _is_stream(request: Request, response: aiohttp.ClientResponse) -> bool:
     """A server may answer a request for a stream with one body, above all when that is an error."""
     asked = bool(request.body.get("stream")) and response.content_type != "application/json"
     return response.status == 200 and (asked or response.content_type == "text/event-stream")
-
-
-class ScriptedProvider:
-    def __init__(self, model: Model, script: Script) -> None:
-        self._model = model
-        self._script = script
-
-    async def __call__(self, request: Request) -> Reply:
-        await asyncio.sleep(0)
-        request.on_sent()
-        message = self._script(copy.deepcopy(request.body["messages"]))
-        message = message if isinstance(message, dict) else await message
-        provider = "scripted" if self._model.scripted else "typed"
-        body = {"model": self._model.id, "provider": provider, "choices": [{"message": message}]}
-        return DIALECTS["openai-chat"].parse(body)
