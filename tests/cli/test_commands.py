@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ from kit import cli
 from kit.files import read_lines, write_experiment
 
 import shaketable
+from shaketable.studies.catalogue import STUDIES
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +42,13 @@ def test_the_demo_is_labelled_scripted_everywhere(demo):
     pages = [*out.glob("report/**/*.html"), *out.glob("report/figures/*.svg")]
     assert len(pages) == 96 + 8 + 2 + 2
     assert all("Scripted" in page.read_text() for page in pages)
+
+
+def test_the_demo_shows_no_empty_figures(demo):
+    _, done = demo
+    assert "Stopped" in done.stdout
+    assert not re.search(r"dollars|-0\.0\b", done.stdout)
+    assert done.stderr.endswith("so far\n")
 
 
 def test_analyze_prints_the_summary_file(demo):
@@ -84,6 +94,25 @@ def test_doctor_fails_without_bubblewrap_and_names_the_mend(tmp_path, shaketable
     done = cli.shaketable("doctor", cwd=tmp_path, env={"PATH": "", "SHAKETABLE_HOME": str(shaketable_home)})
     assert done.returncode == 1
     assert "bubblewrap: not installed\n        To mend it:" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["demo", "init"])
+def test_help_names_every_study(tmp_path, command):
+    shown = cli.shaketable(command, "--help", cwd=tmp_path).stdout
+    assert f"One of: {', '.join(sorted(STUDIES))}." in " ".join(shown.split())
+    assert "[[" not in shown
+
+
+@pytest.mark.slow
+def test_regrade_says_where_the_report_is(tmp_path):
+    shaketable.run_experiment(write_experiment(tmp_path, '[settings]\nagent = "nop"'), tmp_path / "out")
+    assert cli.shaketable("regrade", "out", cwd=tmp_path).stdout.endswith("Report: out/report/index.html\n")
+
+
+def test_a_name_is_printed_under_an_ascii_locale(tmp_path):
+    file = write_experiment(tmp_path, '[settings]\nagent = "nop"', top='name = "café"')
+    done = cli.shaketable("plan", file, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.stdout.startswith("café: 1 trial")
 
 
 def test_help_loads_nothing_heavy():

@@ -77,7 +77,7 @@ class LiveProgress(Notices):
         if self._missing:
             parts.append(f"{self._missing:,} not graded")
         parts += [f"{dollars(self._spent_usd)} spent", f"{_clock(time.monotonic() - self._began)} so far"]
-        if self._ended_here:
+        if self._ended_here and self._finished < self._trials:
             pace = (self._last_end - self._began) / self._ended_here
             parts.append(f"about {_clock(pace * (self._trials - self._finished))} left")
         return ", ".join(parts)

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it is called, so that `--help` is quick."""
 
 import gc
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,8 @@ from typing import Annotated
 import typer
 
 from shaketable.cli import reading, task_commands
+from shaketable.cli.parameters import AsJson, study_names
 from shaketable.cli.status import BAD_INPUT, CHECK_FAILED, STOPPED
-from shaketable.cli.task_commands import AsJson
 from shaketable.core.errors import CheckFailed, ShaketableError
 
 app = typer.Typer(
@@ -22,8 +23,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.")]
-Run = Annotated[Path, typer.Argument(metavar="PATH", help="A run folder.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in TOML.")]
+_STUDIES = f"One of: {', '.join(study_names())}."
 
 
 def _show_version(asked: bool) -> None:
@@ -45,10 +46,12 @@ def _options(
 
 @app.command()
 def demo(
-    study: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="The study to show.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/demo-STUDY.")] = None,
+    study: Annotated[str | None, typer.Argument(metavar="STUDY", help=_STUDIES)] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; by default runs/demo-STUDY.")
+    ] = None,
 ) -> None:
-    """Run a free, scripted experiment and write its report."""
+    """Run a study's free, scripted experiment, with no key."""
     from shaketable import api
     from shaketable.cli.running import run_and_show
     from shaketable.studies.catalogue import DEFAULT_STUDY, find_study
@@ -59,35 +62,36 @@ def demo(
 
 @app.command()
 def init(
-    study: Annotated[str, typer.Argument(metavar="STUDY", help="The study to copy.")],
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=_STUDIES)],
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="By default the study's name.")
+        Path | None,
+        typer.Argument(metavar="DIR", help="The folder to copy it to; by default the study's name."),
     ] = None,
 ) -> None:
-    """Copy a study to edit."""
+    """Copy a study's experiment files and tasks, for you to edit."""
     import shlex
 
     from shaketable import api
 
     file = api.init_study(study, folder)
-    print(f"Wrote {file.parent}. This one is scripted, and costs nothing:")
+    print(f"Copied the study to {file.parent}. Start with its scripted experiment, which costs nothing:")
     print(f"  shaketable run {shlex.quote(str(file))}")
     others = ", ".join(sorted(other.name for other in file.parent.glob("*.toml") if other != file))
-    print(f"Beside it, each saying at its top what it is for: {others}")
+    print(f"Each other file says at its top what it is for: {others}")
 
 
 @app.command()
 def plan(
     file: File,
     pilot: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="A run to estimate the cost and the noise from.")
+        Path | None, typer.Option(metavar="RUN", help="An earlier run to estimate cost and power from.")
     ] = None,
     drop: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Size the run for this drop: 0.2 is 20 points.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the conditions, the trials and the cost; spend nothing."""
+    """Check an experiment, and show its trials and cost. Spends nothing."""
     from shaketable import api
     from shaketable.cli.tables import show_plan
 
@@ -101,7 +105,9 @@ def plan(
 @app.command()
 def run(
     file: File,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/NAME.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; by default runs/NAME.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Approve the cost without being asked.")] = False,
     jobs: Annotated[
         int | None,
@@ -111,7 +117,7 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Spread the trials over this Ray cluster.")
     ] = None,
 ) -> None:
-    """Run an experiment. The same --out again resumes it."""
+    """Run an experiment, or resume it if its run folder exists."""
     from shaketable import api
     from shaketable.cli.running import run_and_show
 
@@ -130,8 +136,12 @@ app.command()(reading.export)
 
 @app.command()
 def budget(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="By default, show them all.")] = None,
-    limit: Annotated[float | None, typer.Option(metavar="USD", help="Set the limit.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="A budget; by default all are shown.")
+    ] = None,
+    limit: Annotated[
+        float | None, typer.Option(metavar="USD", help="Set the limit, making the budget if it is new.")
+    ] = None,
     reconcile: Annotated[
         bool, typer.Option("--reconcile", help="Ask OpenRouter what lost calls cost.")
     ] = False,
@@ -140,7 +150,10 @@ def budget(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what has been spent, or change a budget."""
+    """Show what has been spent, or change a budget.
+
+    A lost call is one whose usage never arrived. Its worst case stays held until its cost is known.
+    """
     import json
 
     from shaketable import api
@@ -175,6 +188,8 @@ def doctor() -> None:
 
 def main() -> None:
     gc.set_threshold(20_000)  # at Python's 700, collecting takes a seventh of our time with a large team
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrower locale can't hold every name, and JSON is UTF-8
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         app(prog_name="shaketable")
     except (ShaketableError, OSError) as error:

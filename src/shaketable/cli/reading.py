@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shaketable.cli.parameters import AsJson
+
 if TYPE_CHECKING:
     from shaketable.sources.options import ReadOptions
 
 Paths = Annotated[
     list[Path],
-    typer.Argument(metavar="PATH...", help="Run folders, Harbor jobs, Inspect logs or CSV files."),
+    typer.Argument(metavar="PATH", help="Run folders, Harbor jobs, Inspect logs or CSV files."),
 ]
 Score = Annotated[
     str | None,
@@ -19,8 +21,12 @@ Score = Annotated[
 ]
 Threshold = Annotated[float | None, typer.Option(metavar="SCORE", help="The least score that passes.")]
 Baseline = Annotated[str | None, typer.Option(metavar="NAME", help="The condition to compare others with.")]
-Column = Annotated[str | None, typer.Option(metavar="NAME", help="Of a CSV file.")]
-Columns = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Of a CSV file. May be repeated.")]
+TaskColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The CSV column that names the task.")]
+RepeatColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The CSV column that counts repeats.")]
+ConditionColumns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A CSV column that names the condition. May be repeated."),
+]
 
 
 def _options(
@@ -45,15 +51,15 @@ def _options(
 
 def analyze(
     paths: Paths,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")] = False,
+    as_json: AsJson = False,
     score: Score = None,
     pass_threshold: Threshold = None,
     baseline: Baseline = None,
-    task_column: Column = None,
-    condition_column: Columns = None,
-    repeat_column: Column = None,
+    task_column: TaskColumn = None,
+    condition_column: ConditionColumns = None,
+    repeat_column: RepeatColumn = None,
 ) -> None:
-    """Show the estimates from one or more sets of results."""
+    """Show pass rates and contrasts, of our runs or another tool's."""
     from shaketable import api
     from shaketable.cli.findings import show_results
 
@@ -68,7 +74,8 @@ def analyze(
 def report(
     paths: Paths,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default a run's own report, or else ./report.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to write; by default in the run folder, or ./report."),
     ] = None,
     public: Annotated[bool, typer.Option("--public", help="Show only what is safe to publish.")] = False,
     task: Annotated[
@@ -79,9 +86,9 @@ def report(
     score: Score = None,
     pass_threshold: Threshold = None,
     baseline: Baseline = None,
-    task_column: Column = None,
-    condition_column: Columns = None,
-    repeat_column: Column = None,
+    task_column: TaskColumn = None,
+    condition_column: ConditionColumns = None,
+    repeat_column: RepeatColumn = None,
 ) -> None:
     """Write the offline report of one or more sets of results."""
     from shaketable import api
@@ -102,9 +109,9 @@ def export(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each trial.")] = None,
     score: Score = None,
     pass_threshold: Threshold = None,
-    task_column: Column = None,
-    condition_column: Columns = None,
-    repeat_column: Column = None,
+    task_column: TaskColumn = None,
+    condition_column: ConditionColumns = None,
+    repeat_column: RepeatColumn = None,
 ) -> None:
     """Write results as a Harbor job, or as a CSV file."""
     from shaketable import api

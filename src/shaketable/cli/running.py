@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from shaketable import api
-from shaketable.cli.findings import show_results
+from shaketable.cli.findings import show_run
 from shaketable.cli.live import LiveProgress
 from shaketable.cli.status import STOPPED
 from shaketable.cli.terminal import complain, console, say
@@ -42,8 +42,7 @@ def run_and_show(
         complain(error)
         say(errors, _HOW_TO_RESUME)
         raise typer.Exit(STOPPED) from None
-    show_results(summary, findings)
-    say(console(), f"Report: {folder.report / 'index.html'}")
+    show_run(out, summary, findings)
     if not summary.complete:
         left = f"{summary.planned - summary.finished:,} of {summary.planned:,} trials are not finished."
         say(errors, "\n".join(filter(None, (summary.stopped, f"{left} {_HOW_TO_RESUME}"))))

@@ -9,7 +9,8 @@ from shaketable.cli.terminal import NARROW, console, say, show_columns
 from shaketable.core.outcome import Outcome
 from shaketable.report import figures
 
-_EXTRAS = ("Calls", "tool_calls", "+.1f"), ("Seconds", "seconds", "+.1f"), ("Dollars", "cost_usd", "+.3f")
+_EXTRAS = ("calls", "tool_calls", "+z.1f"), ("seconds", "seconds", "+z.1f"), ("dollars", "cost_usd", "+z.3f")
+_REACTIONS = {"repeated": "Repeated\nthe call", "other": "Something\nelse", "stopped": "Stopped"}
 
 
 def show_summary(summary: Summary, *, with_tables: bool = True) -> None:
@@ -67,13 +68,15 @@ def _show_faults(out: Console, summary: Summary) -> None:
     conditions = [c for c in summary.conditions if c.faults_delivered]
     if not conditions:
         return
-    say(out, "What agents did after a fault, and what a trial took beyond its block's clean one:")
+    say(out, "What agents did next after a fault, and what a trial took beyond the matching clean one:")
     columns = {"Condition": [c.name for c in conditions]}
-    for step in ("repeated", "other", "stopped"):
-        columns[step.capitalize()] = [f"{c.faults.reactions.get(step, 0):,}" for c in conditions]
-    for header, name, style in _EXTRAS:
+    for step, header in _REACTIONS.items():
+        columns[header] = [f"{c.faults.reactions.get(step, 0):,}" for c in conditions]
+    for unit, name, style in _EXTRAS:
+        if name == "cost_usd" and not summary.cost_usd:
+            continue
         means = (c.faults.extra.get(name) for c in conditions)
-        columns[header] = [f"{mean.value:{style}}" if mean else figures.NO_DATA for mean in means]
+        columns[f"Extra\n{unit}"] = [f"{mean.value:{style}}" if mean else figures.NO_DATA for mean in means]
     _show_columns(out, columns)
 
 

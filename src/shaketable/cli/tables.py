@@ -11,7 +11,8 @@ from shaketable.run.preview import Preview
 
 def show_plan(preview: Preview) -> None:
     out = console()
-    say(out, f"{preview.name}{' (scripted)' if preview.scripted else ''}: {preview.trials:,} trials", "bold")
+    trials = f"{preview.trials:,} trial{'' if preview.trials == 1 else 's'}"
+    say(out, f"{preview.name}{' (scripted)' if preview.scripted else ''}: {trials}", "bold")
     say(out, f"Plan {preview.plan_hash[:16]}, seed {preview.seed}, repeats {preview.repeats:,}")
     say(out, f"Tasks: {', '.join(preview.tasks)}")
     show_table(out, ("Condition", "Trials"), ((c.name, f"{c.trials:,}") for c in preview.conditions))
@@ -43,7 +44,10 @@ def _show_sizing(out: Console, preview: Preview) -> None:
         show_columns(out, columns, keys=2)
     elif smallest := sizing.contrasts[0].smallest_drop:
         found = f"a drop of {_points(smallest)} points in pass rate {sure}"
-        say(out, f"At worst, {sizing.pairs:,} pairs find {found}. A --pilot gives a closer figure.")
+        say(
+            out,
+            f"At worst, {sizing.pairs:,} pairs of trials detect {found}. A --pilot gives a closer figure.",
+        )
     if sizing.drop:
         needs = "more trials than can be run, or a baseline that passes more often"
         if sizing.repeats_needed:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shaketable.cli.parameters import AsJson
 from shaketable.cli.status import CHECK_FAILED
 
 if TYPE_CHECKING:
@@ -13,19 +14,26 @@ if TYPE_CHECKING:
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="A built-in name, or a task folder.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Seed = Annotated[int, typer.Option(metavar="N", help="As an experiment's seed.")]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any setting.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Chooses the task's instance, and any faults.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Any setting of an experiment, such as sandbox=docker. May be repeated.",
+    ),
+]
 Source = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The experiment file, if tasks have moved or faults are your own."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
 
 
 def check(
     task: Task,
     run: Annotated[
-        Path | None, typer.Option("--run", metavar="RUN", help="A real model's run of it.")
+        Path | None,
+        typer.Option("--run", metavar="RUN", help="A real model's run of it, to judge its difficulty."),
     ] = None,
     seed: Seed = 0,
     settings: Set = None,
@@ -46,10 +54,14 @@ def check(
 
 def try_(
     task: Task,
-    faults: Annotated[str, typer.Option(metavar="PROFILE", help="A built-in profile.")] = "clean",
+    faults: Annotated[
+        str, typer.Option(metavar="PROFILE", help="clean, mild, moderate or severe.")
+    ] = "clean",
     seed: Seed = 0,
     settings: Set = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default runs/try-N.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; by default runs/try-N.")
+    ] = None,
 ) -> None:
     """Be the agent: type commands, then get graded."""
     from shaketable.cli.running import try_and_show
@@ -66,14 +78,17 @@ def try_(
 def replay(
     run: Run,
     trial: Annotated[
-        str, typer.Argument(metavar="TRIAL", help="Its id in trials.jsonl, or the start of that.")
+        str,
+        typer.Argument(
+            metavar="TRIAL", help="Its id, from the report or trials.jsonl, or the start of that."
+        ),
     ],
     no_faults: Annotated[bool, typer.Option("--no-faults", help="Leave the faults out.")] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Compare the files with the oracle's.")] = False,
     experiment: Source = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a trial's commands again; spend nothing."""
+    """Run a trial's commands again, with no model. Spends nothing."""
     import asyncio
 
     from shaketable import api
@@ -88,9 +103,9 @@ def regrade(run: Run, experiment: Source = None) -> None:
     import asyncio
 
     from shaketable import api
-    from shaketable.cli.summary import show_summary
+    from shaketable.cli.findings import show_run
 
-    show_summary(asyncio.run(api.regrading(run, experiment, _notices()))[0])
+    show_run(run, *asyncio.run(api.regrading(run, experiment, _notices())))
 
 
 def _notices() -> "Progress":
