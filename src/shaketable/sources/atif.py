@@ -16,7 +16,6 @@ from shaketable.sources.imported import Amount, Foreign
 class Metrics(Foreign):
     prompt_tokens: Amount | None = None
     completion_tokens: Amount | None = None
-    cached_tokens: Amount | None = None
     cost_usd: Amount | None = None
 
 
