@@ -79,6 +79,8 @@ def test_the_demos_task_tells_a_solution_from_doing_nothing(tmp_path):
         ("run experiment.toml --out experiment.toml", "Not a directory"),
         ("demo robustnes", "Did you mean 'robustness'?"),
         ("analyze task --json", "is not a run folder"),
+        ("analyze experiment.toml", "holds no results"),
+        ("check payout", "Error: 'payout' is neither a built-in task"),
         ("report nowhere", "is not a run folder"),
     ],
 )

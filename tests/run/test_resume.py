@@ -117,6 +117,13 @@ def test_a_changed_experiment_is_refused_with_the_difference(tmp_path, top, sett
         run(tmp_path, f"{ORACLE}\n{settings}", top=top)
 
 
+def test_a_new_level_is_shown_without_the_profile_that_it_brings(tmp_path):
+    run(tmp_path, ORACLE)
+    with pytest.raises(ShaketableError, match="faults=moderate") as refusal:
+        run(tmp_path, f'{ORACLE}\n[factors]\nfaults = ["clean", "moderate"]')
+    assert "profiles.moderate" not in str(refusal.value)
+
+
 def test_a_changed_task_is_refused(tmp_path):
     run(tmp_path, ORACLE)
     (tmp_path / "task/instruction.md").write_text("Something else.")

@@ -11,6 +11,7 @@ from shaketable.core.experiment import Builtins, Experiment
 from shaketable.core.model import Model, Script
 from shaketable.design.levels import overlay
 from shaketable.design.loading import experiment_from
+from shaketable.support.userfile import Mistake
 
 _SOURCE = Path("The command line")
 _PERSON = "you"
@@ -56,7 +57,10 @@ def _of_one(table: Json, builtins: Builtins) -> Experiment:
     named = Path(table["tasks"][0])
     if named.is_file() and named.name != "task.toml":
         raise ShaketableError(f"{named}: is a file. This command takes a Harbor task folder.")
-    experiment = experiment_from(table, _SOURCE, builtins)
+    try:
+        experiment = experiment_from(table, _SOURCE, builtins)
+    except Mistake as mistake:  # the user wrote no such key
+        raise ShaketableError(str(mistake).removeprefix(f"{_SOURCE}: tasks[1]: ")) from None
     if len(experiment.tasks) != 1:
         raise ShaketableError(
             f"{table['tasks'][0]}: should be one task folder, and holds {len(experiment.tasks)}."

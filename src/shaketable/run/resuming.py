@@ -36,6 +36,12 @@ def check_same_experiment(record: Record, plan: Plan) -> None:
         return
     old, new = dict(_facts(allowed)), dict(_facts(plan))
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    if "conditions" in changed:  # a level brings its profile or model with it, which says nothing more
+        changed = [
+            key
+            for key in changed
+            if (key in old and key in new) or not key.startswith(("profiles.", "models."))
+        ]
     lines = [f"  {key}: {old.get(key, 'absent'):.80} -> {new.get(key, 'absent'):.80}" for key in changed]
     raise ShaketableError(
         f"{record.folder.path} holds a run of a different experiment:\n"

@@ -43,6 +43,8 @@ def _sources_at(path: Path) -> list[tuple[Path, Reader]]:
         inner = [(entry, _reader_inside(entry)) for entry in sorted(path.iterdir())]
         if found := [(entry, reader) for entry, reader in inner if reader]:
             return found
+    elif path.exists() and path.suffix.lower() == ".toml":
+        raise ShaketableError(f"{path}: holds no results. Name the folder of a run, such as runs/NAME.")
     elif path.exists():
         return [(path, inspect_log.read_log if path.suffix.lower() in inspect_log.SUFFIXES else read_table)]
     beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []

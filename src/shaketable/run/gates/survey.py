@@ -63,7 +63,7 @@ def material_gate(files: dict[str, Found]) -> Gate:
         f.size for path, f in files.items() if not path.startswith(_SYSTEM) and not _INCIDENTAL.search(path)
     ]
     times = sum(sizes) / OUTPUT_LIMIT
-    detail = f"{len(sizes):,} files hold {sum(sizes):,} bytes: {times:,.1f} times one tool output."
+    detail = f"Files: {len(sizes):,}, with {sum(sizes):,} bytes, or {times:,.1f} times one tool output."
     return Gate(
         name="material",
         passed=None,
