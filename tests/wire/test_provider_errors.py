@@ -231,3 +231,22 @@ def test_a_reply_has_a_bounded_size(caller, provider, monkeypatch, body):
     provider.trouble = lambda _: web.Response(body=body)
     failure = caller.failure(stream=not body.startswith(b"x"))
     assert (failure.cause, failure.maybe_billed) == (Cause.BAD_REQUEST, True)
+
+
+@pytest.mark.parametrize(("content", "finish"), [("", None), (None, None), ("Half a", "abort")])
+def test_a_reply_that_the_server_never_finished_is_an_outage(caller, provider, content, finish):
+    choice = {"message": {"role": "assistant", "content": content}, "finish_reason": finish}
+    provider.trouble = lambda _: web.json_response({"choices": [choice], "usage": USAGE})
+    assert caller.failure().cause is Cause.PASSING
+
+
+def test_openrouters_responses_api_cannot_pass_an_error_off_as_the_output_limit(caller, provider):
+    reply = {"status": "incomplete", "output": [], "usage": {"input_tokens": 30, "output_tokens": 20}}
+    provider.trouble = lambda _: web.json_response(reply)
+    asked = {"api": "openai-responses", "provider": "openrouter"}
+    assert caller.ask(**asked, max_output_tokens=20).stop == "length"
+    assert caller.ask("openai-responses", provider="openai", max_output_tokens=1000).stop == "length"
+    failure = caller.failure(**asked, max_output_tokens=1000)
+    assert (failure.cause, failure.usage.output_tokens) == (Cause.BAD_REQUEST, 20)
+    reply["error_type"] = "token_limit_exceeded"
+    assert caller.failure(**asked, max_output_tokens=1000).cause is Cause.OUT_OF_CREDIT

@@ -110,6 +110,17 @@ def test_anthropic_gets_its_headers_the_standard_tier_and_caching(caller, provid
     assert "Authorization" not in headers
 
 
+@pytest.mark.parametrize(
+    ("id", "write", "cached"),
+    [("anthropic/claude", 4, True), ("~anthropic/c", 4, True), ("anthropic/c", 3, False), ("x/y", 4, False)],
+)
+def test_claude_on_openrouter_gets_caching_where_its_writes_are_priced(caller, provider, id, write, cached):
+    (rates,) = prices((3, 15)).tiers
+    rates = rates.model_copy(update={"cache_write": write})
+    caller.ask(provider="openrouter", id=id, prices=Prices(source="", date="", tiers=(rates,)))
+    assert ("cache_control" in provider.requests[0]) == cached
+
+
 def test_openrouter_gets_the_dearest_prices_and_the_pin_whatever_extra_body_says(caller, provider, api):
     loose = {"max_price": {"prompt": 50, "image": 1}, "require_parameters": False, "allow_fallbacks": True}
     settings = {"extra_body": {"provider": loose | {"only": ["other"], "zdr": True}}}

@@ -22,6 +22,7 @@ from shaketable.wire.failures import (
     Cause,
     ProviderError,
     cause_of,
+    disguised_error,
     error_inside,
     rejects_key,
     seconds_to_wait,
@@ -79,7 +80,10 @@ class HttpProvider:
             reading.note_id(body["request_id"])
         if response.status == 200 and not reading.broken and not error_inside(body):
             with suppress(ValueError):
-                return replace(self._dialect.parse(body), raw=self._raw(reading, request, response))
+                reply, limit = self._dialect.parse(body), self._dialect.output_limit(request.body)
+                if not (error := disguised_error(self._model, reply, limit)):
+                    return replace(reply, raw=self._raw(reading, request, response))
+                body |= {"error": error}
         raise self._failure(response, reading, body)
 
     async def _post(self, request: Request) -> aiohttp.ClientResponse:

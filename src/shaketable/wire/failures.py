@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from shaketable.core.base import Json
+from shaketable.core.model import Model, Reply
 from shaketable.core.usage import Usage
 from shaketable.wire.fields import table_in
 
@@ -84,12 +85,26 @@ def error_inside(body: Json) -> Json | None:
     error = body.get("error") or choice.get("error")
     if not error and "error" in (body.get("type"), body.get("object")):
         error = body
-    if not error and (choice.get("finish_reason") == "error" or body.get("status") == "failed"):
+    if not error and (choice.get("finish_reason") in ("error", "abort") or body.get("status") == "failed"):
         error = "the reply ended in an error"
     if not error:
         return None
     table = error if isinstance(error, dict) else {"message": error}
     return table | {"error_type": body["error_type"]} if body.get("error_type") else table
+
+
+def disguised_error(model: Model, reply: Reply, limit: int | None) -> Json | None:
+    """The error behind a reply that is well formed, and would be graded as the model's own."""
+    if model.api == "openai-chat" and not reply.envelope.get("finish_reason"):
+        said = any(map(reply.items[0].get, ("content", "tool_calls", "refusal")))
+        return None if said else {"message": "the reply is empty, and has no finish reason"}
+    # This API reports some errors as a reply that was cut, but such a one stops far short of the limit.
+    if (model.provider, model.api, reply.stop) != ("openrouter", "openai-responses", "length") or not limit:
+        return None
+    if reply.usage and reply.usage.output_tokens >= limit / 2:
+        return None
+    why = "a reply was cut far below its output limit, as for a cap on credit or a full context"
+    return {"code": "invalid_request", "message": why}
 
 
 def cause_of(status: int, error: Json) -> Cause:

@@ -16,8 +16,15 @@ def headers_for(model: Model, dialect: Dialect, key: str | None) -> dict[str, st
 
 def with_vendor_rules(model: Model, body: Json) -> Json:
     """For a request of our own, since an outside agent places its own cache marks."""
-    cached = {"cache_control": {"type": "ephemeral"}} if model.provider == "anthropic" else {}
+    cached = {"cache_control": {"type": "ephemeral"}} if _caches_when_asked(model) else {}
     return with_vendor_limits(model, cached | body)
+
+
+def _caches_when_asked(model: Model) -> bool:
+    if model.provider == "openrouter" and model.id.lstrip("~").startswith("anthropic/") and model.prices:
+        # Prices from the file may leave out what a write costs, and a hold must cover it.
+        return all(tier.cache_write > tier.input for tier in model.prices.tiers)
+    return model.provider == "anthropic"
 
 
 def with_vendor_limits(model: Model, body: Json) -> Json:
