@@ -34,6 +34,7 @@ NODES = [Size(0, 64_000), Size(4, 8000), Size(16, 32_000)]
     [
         ("", {}, Size(1, 2048)),
         ("cpus = 0.5\nmemory_mb = 100", {}, Size(0.5, 100)),
+        ("memory_mb = 100\n[verifier.environment]\ncpus = 2\nmemory_mb = 5000", {}, Size(2, 5000)),
         ('cpus = 2.5\nmemory = "1G"', {"team_size": 50}, Size(3, 1024)),
         ("cpus = 0.5", {"team_size": 5, "workspace": "isolated"}, Size(3, 10_240)),
         ("", {"team_size": 1000, "workspace": "isolated"}, Size(16, 32_000)),

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from kit.files import events, rows, write_experiment, write_task
+from kit.harbor_tasks import with_separate_verifier, with_steps
 from kit.paid import CALL_USD, KEY, paid, team
 from kit.questions import write_quiz
 from kit.server import running
@@ -55,6 +56,32 @@ def test_saved_work_is_graded_elsewhere_without_another_try(machines, tmp_path, 
     assert endings(tmp_path) == [(1, "completed", 1)]
     assert [placed["node"] for placed in events(tmp_path, "placed")] == ["n0", "n1"]
     assert len(events(tmp_path, "agent_ended")) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [(EpisodeStarted, [(1, "interrupted", None), (2, "completed", 1)]), (Graded, [(1, "completed", 1)])],
+)
+def test_a_worker_lost_in_the_second_step(machines, tmp_path, kind, expected):
+    with_steps(tmp_path / "task")
+    machines.dies_at = lambda said: isinstance(said, kind) and (said.episode, len(machines.started)) == (2, 1)
+    run(tmp_path, ORACLE)
+    assert (endings(tmp_path), len(machines.started)) == (expected, 2)
+
+
+def test_a_separate_verifier_grades_saved_work_on_another_worker(machines, tmp_path):
+    with_separate_verifier(tmp_path / "task", own_image=False)
+    machines.die_at(Graded)
+    run(tmp_path, ORACLE)
+    assert (endings(tmp_path), len(machines.started)) == ([(1, "completed", 1)], 2)
+
+
+def test_a_node_takes_the_sandbox_that_the_driver_chose(machines, tmp_path, monkeypatch):
+    async def usual(_):
+        return "docker" if b"Prepare" in b"".join(machines.traffic) else "bubblewrap"  # asked on the node
+
+    monkeypatch.setattr("shaketable.run.choosing.Chooser._for_this_machine", usual)
+    assert run(tmp_path, ORACLE).complete
 
 
 def test_with_no_node_left_the_next_sitting_grades_it(machines, tmp_path, monkeypatch):

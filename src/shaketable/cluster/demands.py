@@ -26,7 +26,12 @@ class Size:
 
 def demand(task: Task, settings: Settings, nodes: Sequence[Size]) -> Size:
     """What the task declares, for each sandbox. A team that comes to more than a node takes a whole one."""
-    one = Size(_rounded(task.cpus or 1), task.memory_mb or DEFAULT_MEMORY_MB)
+    # A separate verifier runs after the agents, on the same node.
+    places = [task, *(episode.separate.setting for episode in task.episodes if episode.separate)]
+    one = Size(
+        _rounded(max(place.cpus or 1 for place in places)),
+        max(place.memory_mb or DEFAULT_MEMORY_MB for place in places),
+    )
     fitting = [node for node in nodes if one.times_in(node)]
     if not fitting:
         has = f"The largest has {max(nodes)}." if nodes else "No node is alive."
@@ -34,8 +39,9 @@ def demand(task: Task, settings: Settings, nodes: Sequence[Size]) -> Size:
             f"The task {task.name} takes {one}, which no node of the cluster has. {has} Add a node, or set"
             " cpus and memory_mb under [environment] in its task.toml."
         )
-    cpus = _rounded((task.cpus or 1) * settings.workspaces)
-    memory_mb = one.memory_mb * settings.workspaces * (1 + len(task.services))
+    cpus = max(one.cpus, _rounded((task.cpus or 1) * settings.workspaces))
+    sandboxes = settings.workspaces * (1 + len(task.services))
+    memory_mb = max(one.memory_mb, (task.memory_mb or DEFAULT_MEMORY_MB) * sandboxes)
     shares = (Size(min(cpus, node.cpus), min(memory_mb, node.memory_mb)) for node in fitting)
     return max(shares)
 

@@ -35,7 +35,9 @@ from shaketable.core.sandbox import ImageFacts
 from shaketable.core.secrets import redact
 from shaketable.gateway.gateway import Gateway
 from shaketable.record.layout import RunFolder
+from shaketable.record.reading import read_so_far
 from shaketable.run.attempt import Result
+from shaketable.run.choosing import Chooser
 from shaketable.run.elsewhere import MOST_WORKERS_LOST, Berth, LeftOpen
 from shaketable.run.machine import describe_machine
 from shaketable.run.progress import Progress
@@ -70,6 +72,7 @@ class Driver:
         self.pool = Pool(machines, begin, progress.notice)
         self._progress = progress
         self._scratch = scratch
+        self._chooser = Chooser(Progress(), {n: one.sandbox for n, one in read_so_far(folder).images.items()})
         self._machine = describe_machine()
         self._versions: Mapping[str, str] = {}
         self._archives: dict[str, Path] = {}
@@ -98,12 +101,13 @@ class Driver:
     async def prepare(self, hire: Hire, trial: Trial) -> ImageFacts:
         """A node's first trial of a task repeats the driver's own checks, and the others wait for that."""
         place, prepared = (hire.node, trial.block.task), None
+        kind = await self._chooser.choose(self.experiment.tasks[trial.block.task], trial.condition.settings)
         try:
             async with self._checking[place]:
                 if place not in self._checked:
-                    prepared = await hire.link.ask(messages.Prepare(trial, check=True))
+                    prepared = await hire.link.ask(messages.Prepare(trial, kind, check=True))
                     self._checked.add(place)
-            prepared = prepared or await hire.link.ask(messages.Prepare(trial, check=False))
+            prepared = prepared or await hire.link.ask(messages.Prepare(trial, kind, check=False))
         except ShaketableError as error:
             raise ShaketableError(
                 f"On {hire.where}: {redact(str(error), secret_values(self._allowed))}"

@@ -36,6 +36,8 @@ def write_piece(file: Path, offset: int, piece: bytes) -> None:
     file.parent.mkdir(exist_ok=True)
     with open(partial, "ab" if offset else "wb") as content:
         content.write(piece)
+        if not piece:
+            os.fsync(content.fileno())  # the record is about to say that the work is saved
     if not piece:
         partial.replace(file)
 

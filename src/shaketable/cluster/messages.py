@@ -9,6 +9,7 @@ from shaketable.core.model import Forwarded, Model, Reply
 from shaketable.core.plan import Plan, Trial
 from shaketable.core.sandbox import ImageFacts
 from shaketable.run.attempt import Result
+from shaketable.run.choosing import Kind
 
 # From the driver.
 
@@ -31,6 +32,7 @@ class Prepared:
 @dataclass(frozen=True)
 class Prepare(Question[Prepared]):
     trial: Trial
+    sandbox: Kind  # the driver's choice, or one run's trials would differ by node
     check: bool  # that the task works on this node
 
 

@@ -18,6 +18,7 @@ from shaketable.core.errors import Ended, SandboxError, ShaketableError
 from shaketable.core.experiment import Experiment
 from shaketable.core.hashing import digest
 from shaketable.core.plan import Trial
+from shaketable.core.sandbox import ImageFacts
 from shaketable.design.profiles import own_kinds
 from shaketable.faults.catalogue import KINDS
 from shaketable.record.layout import RunFolder
@@ -67,7 +68,7 @@ class _Hand:
         self._held = ExitStack()
         self._turn = asyncio.Lock()  # so that leaving waits for a cancelled attempt to clear up
         self._variables: dict[str, str] = {}
-        self._stagehands: dict[str, tuple[Experiment, Stagehand]] = {}
+        self._stagehands: dict[tuple[str, str], tuple[Experiment, Stagehand]] = {}
         self._gateway: WorkerHalf | None = None
 
     def hear(self, news: object) -> None:
@@ -109,11 +110,12 @@ class _Hand:
 
     async def _prepare(self, prepare: messages.Prepare) -> messages.Prepared:
         name, plan = prepare.trial.block.task, self._experiment.plan
-        if name not in self._stagehands:
+        if (key := (name, prepare.sandbox)) not in self._stagehands:
             task = await receive_task(name, plan.tasks[name], lambda n: self.link.ask(messages.FetchTask(n)))
             experiment = replace(self._experiment, tasks={name: task})
-            self._stagehands[name] = experiment, Stagehand(experiment, [self._scratch], Progress())
-        experiment, stagehand = self._stagehands[name]
+            chosen = {task.name: ImageFacts(key="", base_image="", sandbox=prepare.sandbox)}
+            self._stagehands[key] = experiment, Stagehand(experiment, [self._scratch], Progress(), chosen)
+        experiment, stagehand = self._stagehands[key]
         stage = await stagehand.stage(prepare.trial)
         if prepare.check:
             async with stage.environment.start(network=False):
