@@ -162,11 +162,18 @@ def test_a_call_that_outlives_its_agent_is_still_paid_for(tmp_path, provider):
     assert (summary.cost_usd, team().held_usd) == (approx(provider.bill_usd), 0)
 
 
-def test_a_call_that_never_ends_is_given_up_and_stays_held(tmp_path, provider, monkeypatch):
+def test_a_call_that_never_ends_is_an_outage_and_stays_held(tmp_path, provider, monkeypatch, no_pages):
     monkeypatch.setattr("shaketable.run.sitting.PATIENCE_SEC", 0.1)
     provider.trouble = lambda _: "hang"
     summary = spend(tmp_path, paid(provider, settings="timeout_sec = 0.5"))
     assert team().lost_usd == approx(summary.held_usd) and summary.held_usd >= provider.bill_usd > 0
+    assert [(row["outcome"], row["score"]) for row in rows(tmp_path)] == [("infrastructure_error", None)]
+    # Nor is it graded where the run stopped during the wait.
+    log = tmp_path / "out/record/run.jsonl"
+    log.write_text("".join(line for line in log.read_text().splitlines(True) if "attempt_ended" not in line))
+    provider.trouble, provider.commands = None, []
+    spend(tmp_path, paid(provider, settings="timeout_sec = 0.5"))
+    assert outcomes(tmp_path)[0] == "interrupted" and len(provider.requests) == 2
 
 
 @pytest.mark.parametrize(

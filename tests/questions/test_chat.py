@@ -102,6 +102,28 @@ def test_a_session_stops_at_the_budget_and_later_pays_only_for_the_rest(tmp_path
     assert summary.cost_usd == approx(provider.bill_usd) == team().spent_usd
 
 
+def test_a_resumed_session_has_only_the_rest_of_its_cap(tmp_path, provider):
+    provider.commands = []
+    provider.trouble = lambda number: web.Response(status=400) if number == 3 else None
+    text = paid_session(provider).replace("[budget]", "trial_usd = 0.04\n[budget]")
+    for _ in range(2):
+        run_quiz(tmp_path, text, task=THRESHOLD_TASK)
+    assert [(row["outcome"], row["model_calls"]) for row in rows(tmp_path)] == [
+        ("infrastructure_error", 2),
+        ("limit", 1),
+    ]
+    assert provider.bill_usd <= 0.04
+
+
+def test_a_context_that_kept_replies_have_filled_is_a_limit(tmp_path, server):
+    for error in ("unknown parameter", "context_length_exceeded"):
+        server.model = lambda body, error=error: (
+            web.Response(status=400, text=error) if len(server.requests) > 1 else adder(body)
+        )
+        run_quiz(tmp_path, LOCAL + SESSION + server.table(), task=THRESHOLD_TASK)
+    assert [row["outcome"] for row in rows(tmp_path)] == ["infrastructure_error", "limit"]
+
+
 def test_a_session_killed_between_batches_goes_on_from_there(tmp_path, provider):
     provider.commands = []
     provider.trouble = lambda number: "hang" if number == 3 else None

@@ -147,3 +147,11 @@ def test_someone_elses_results_are_not_overwritten(tmp_path):
     with pytest.raises(ShaketableError, match="Choose another --out"):
         run(tmp_path, ORACLE)
     assert (tmp_path / "out/summary.json").read_text() == "mine"
+
+
+def test_tasks_that_share_an_image_each_have_their_sandbox_on_record(tmp_path, no_pages):
+    for name in "ab":
+        write_task(tmp_path / "task" / name)
+    run(tmp_path, '[settings]\nagent = "nop"')
+    log = read_lines(tmp_path / "out/record/run.jsonl")
+    assert sorted(event["task"] for event in log if event["type"] == "image_ready") == ["a", "b"]

@@ -27,6 +27,10 @@ class Allowance:
         self._freed = asyncio.Event()
         self._calls: set[asyncio.Task[Any]] = set()
 
+    def deduct(self, usd: float) -> None:
+        """What earlier attempts paid for replies that this one keeps. The ledger has that already."""
+        self._spent += to_nano(usd)
+
     async def reserve(self, usd: float, model: Model) -> Hold:
         where = (model.base_url, model.api_key_env) if model.provider == "openrouter" else (None, None)
         hold = Hold(to_nano(usd), self._trial, self._attempt, False, *where)

@@ -21,6 +21,7 @@ from shaketable.questions.dealing import Batch, deal
 from shaketable.questions.marking import KINDS, Mark, mark, refused
 from shaketable.record.reading import Record
 from shaketable.run.attempt import DEFAULT_TIMEOUT_SEC, Result
+from shaketable.wire.failures import Cause, ProviderError
 
 Earlier = events.ModelAnswered | events.ReplyKept
 
@@ -29,6 +30,18 @@ def replies_so_far(record: Record, trial: str, attempt: int) -> list[Earlier]:
     """What the model said before a crash or an outage. It is neither asked again nor paid for again."""
     transcripts = (record.transcript(trial, earlier) for earlier in range(1, attempt))
     return max(([e for e in one if isinstance(e, Earlier)] for one in transcripts), key=len, default=[])
+
+
+def paid_so_far(record: Record, trial: str, attempt: int) -> float:
+    """For those replies. A break must not give one session more of trial_usd than another."""
+    total = latest = 0.0
+    for earlier in range(1, attempt):
+        for event in record.transcript(trial, earlier):
+            if isinstance(event, events.Reserved | events.Settled):
+                latest = event.usd
+            elif isinstance(event, events.ModelAnswered):
+                total += latest
+    return total
 
 
 class Interview:
@@ -49,10 +62,11 @@ class Interview:
         line = gateway.line(model, schedule, {}, Caller(0, self._clock, emit), allowance)
         self._chat = Chat(Seat(0, settings, model, line, emit))
         self._earlier: list[Earlier] = []
+        self._resumed = False
 
     async def play(self, earlier: Sequence[Earlier]) -> Result:
         """Scores are shares of all the trial's questions. A batch that was never reached earns nothing."""
-        self._earlier = list(earlier)
+        self._earlier, self._resumed = list(earlier), bool(earlier)
         batches = deal(self._quiz, self._settings, self._block.seed)
         counts: Counter[str] = Counter()
         rights: tuple[int, ...] = ()
@@ -123,6 +137,12 @@ class Interview:
                 return await self._chat.ask(prompt)
         except TimeoutError:
             raise Ended(Outcome.TIMEOUT, f"ran past its {self._timeout_sec:g} s") from None
+        except Ended as early:
+            # The gateway takes it for a first call, since it never saw the replies that were kept.
+            error = early.__cause__
+            if self._resumed and isinstance(error, ProviderError) and error.cause is Cause.CONTEXT_FULL:
+                raise Ended(Outcome.LIMIT, str(early)) from None
+            raise
 
 
 def _ending(marks: list[Mark], reply: Reply) -> Ended:

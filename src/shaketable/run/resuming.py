@@ -1,14 +1,16 @@
 """What is left to do in a run folder that may have been started before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shaketable.budget.books import Hold
+from shaketable.core import events
 from shaketable.core.errors import ShaketableError
-from shaketable.core.events import AttemptStarted, WorkFrozen
+from shaketable.core.events import AttemptEvent, AttemptStarted, WorkFrozen
 from shaketable.core.experiment import Experiment
 from shaketable.core.hashing import canonical
 from shaketable.core.model import Model
+from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan, Trial
 from shaketable.record.reading import Record
 
@@ -95,14 +97,32 @@ def finished_trials(record: Record) -> set[str]:
     return {ended.trial for ended in record.ended.values() if ended.outcome.final}
 
 
+def provider_hung(transcript: Iterable[AttemptEvent]) -> bool:
+    """Time ran out during paid calls, and none was ever answered. So the agent has not had its try."""
+    out: dict[int, str] = {}  # each agent's latest hold, while its call is under way
+    left, answered = set(), set()
+    for event in transcript:
+        match event:
+            case events.Reserved():
+                out[event.agent] = event.hold
+            case events.ModelAnswered() | events.ModelFailed():
+                out.pop(event.agent, None)
+            case events.Settled() if event.usd:
+                answered.add(event.hold)
+            case events.AgentEnded(outcome=Outcome.TIMEOUT) if event.agent in out:
+                left.add(out.pop(event.agent))
+    return bool(left) and not left & answered
+
+
 def jobs_left(record: Record, experiment: Experiment) -> Iterator[list[Job]]:
     """Block by block, so that stopping early starves no one condition. Saved work comes first: it is free."""
     plan, finished = experiment.plan, finished_trials(record)
     attempts = dict(sorted((*record.ended, *record.cut_short)))
     for started in (one for one in record.cut_short.values() if one.task in experiment.tasks):
         episodes = len(experiment.tasks[started.task].episodes)
-        transcript = record.transcript(started.trial, started.attempt)
-        if any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript):
+        transcript = list(record.transcript(started.trial, started.attempt))
+        saved = any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript)
+        if saved and not provider_hung(transcript):
             trial = Trial(plan.block(started.task, started.repeat), plan.by_id[started.condition_id])
             finished.add(trial.id)
             yield [Job(trial, started.attempt, started, only_grading=True)]

@@ -29,15 +29,15 @@ from shaketable.record.writing import open_transcript
 from shaketable.run.attempt import Attempt, Result
 from shaketable.run.elsewhere import MOST_WORKERS_LOST, Berth, Cluster, LeftOpen
 from shaketable.run.funding import Turnstile
-from shaketable.run.interview import Interview, replies_so_far
+from shaketable.run.interview import Interview, paid_so_far, replies_so_far
 from shaketable.run.progress import Progress
-from shaketable.run.resuming import Job, jobs_left
+from shaketable.run.resuming import Job, jobs_left, provider_hung
 from shaketable.run.staging import Stage, Stagehand
 from shaketable.run.team import Team
 
 MOST_FAILURES_IN_A_ROW = 10
-# How long to wait for the usage of calls that their agents have left.
-PATIENCE_SEC = 30
+# How long to wait for the usage of calls that their agents have left. It tells slow from hung.
+PATIENCE_SEC = 300
 PATIENCE_WHEN_INTERRUPTED_SEC = 3
 
 
@@ -55,7 +55,7 @@ class Sitting:
     _stop_reason: str | None = None
     _failures_in_a_row: int = 0
     _flusher: Flusher = field(default_factory=Flusher)
-    _recorded_images: set[str] = field(default_factory=set)
+    _recorded_images: set[tuple[str, str]] = field(default_factory=set)
 
     @property
     def stop_reason(self) -> str | None:
@@ -102,15 +102,15 @@ class Sitting:
             if allowance:
                 await allowance.close(0)
             return None
-        if not isinstance(stage, Quiz) and stage.image.key not in self._recorded_images:
-            self._recorded_images.add(stage.image.key)
-            self.log.append(ImageReady(task=job.trial.block.task, image=stage.image))
+        block = job.trial.block
+        if not isinstance(stage, Quiz) and (block.task, stage.image.key) not in self._recorded_images:
+            self._recorded_images.add((block.task, stage.image.key))
+            self.log.append(ImageReady(task=block.task, image=stage.image))
         if job.cut_short and job.only_grading:
             earlier = list(self.record.transcript(job.trial.id, job.attempt))
             return await self._attempt(job, job.cut_short, stage, None, earlier)
         if job.cut_short:
             self.log.append(self.record.as_interrupted(job.cut_short))
-        block = job.trial.block
         started = AttemptStarted(
             trial=job.trial.id,
             attempt=job.attempt,
@@ -142,6 +142,8 @@ class Sitting:
                 if allowance:
                     await allowance.close(patience)
             await self._flusher.sync(transcript.log)
+        if result.outcome is Outcome.TIMEOUT and provider_hung(self.record.transcript(trial.id, job.attempt)):
+            result = Result(Outcome.INFRASTRUCTURE_ERROR, "time ran out on a call that was never answered")
         ended = AttemptEnded(
             **started.model_dump(exclude={"type", "at"}),
             **vars(result) | {"detail": redact(result.detail, self.secrets)},
@@ -163,6 +165,8 @@ class Sitting:
     ) -> Result:
         try:
             if isinstance(stage, Quiz):
+                if allowance:
+                    allowance.deduct(paid_so_far(self.record, job.trial.id, job.attempt))
                 interview = Interview(self.experiment.plan, job.trial, stage, self.gateway, allowance, emit)
                 return await interview.play(replies_so_far(self.record, job.trial.id, job.attempt))
             if isinstance(stage, Berth):
