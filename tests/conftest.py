@@ -1,7 +1,9 @@
+import fcntl
 import os
 
 import pytest
 from hypothesis import settings
+from kit import cli
 from kit.provider import BillingProvider
 from kit.server import ModelServer
 
@@ -26,6 +28,26 @@ def shaketable_home(tmp_path_factory):
             patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine")
             patch.delenv("DOCKER_CONTEXT", raising=False)
         yield home
+
+
+@pytest.fixture(scope="session")
+def demo_of(tmp_path_factory):
+    """Runs a study's demo once for all workers. Its folder holds the run as `out`, and what it printed."""
+    top = tmp_path_factory.getbasetemp()
+
+    def of(study):
+        folder = (top.parent if "PYTEST_XDIST_WORKER" in os.environ else top) / f"demo-{study}"
+        folder.mkdir(exist_ok=True)
+        with open(folder / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / "stdout").exists():
+                done = cli.shaketable("demo", study, "--out", "out", cwd=folder)
+                assert done.returncode == 0, done.stderr
+                (folder / "stderr").write_text(done.stderr)
+                (folder / "stdout").write_text(done.stdout)
+        return folder
+
+    return of
 
 
 @pytest.fixture

@@ -13,11 +13,9 @@ from shaketable.studies.catalogue import STUDIES
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    done = cli.shaketable("demo", "--out", "out", cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return folder / "out", done
+def demo(demo_of):
+    folder = demo_of("robustness")
+    return folder / "out", (folder / "stdout").read_text(), (folder / "stderr").read_text()
 
 
 def test_in_the_demo_the_careless_model_drops_and_the_careful_one_holds(demo):
@@ -34,9 +32,9 @@ def test_in_the_demo_the_careless_model_drops_and_the_careful_one_holds(demo):
 
 
 def test_the_demo_is_labelled_scripted_everywhere(demo):
-    out, done = demo
-    assert "(scripted)" in done.stdout
-    assert "96/96 scripted trials, $0.00 spent" in done.stderr
+    out, stdout, stderr = demo
+    assert "(scripted)" in stdout
+    assert "96/96 scripted trials, $0.00 spent" in stderr
     assert json.loads((out / "summary.json").read_text())["scripted"]
     assert all(row["scripted"] for row in read_lines(out / "trials.jsonl"))
     pages = [*out.glob("report/**/*.html"), *out.glob("report/figures/*.svg")]
@@ -45,10 +43,10 @@ def test_the_demo_is_labelled_scripted_everywhere(demo):
 
 
 def test_the_demo_shows_no_empty_figures(demo):
-    _, done = demo
-    assert "Stopped" in done.stdout
-    assert not re.search(r"dollars|-0\.0\b", done.stdout)
-    assert done.stderr.endswith("so far\n")
+    _, stdout, stderr = demo
+    assert "Stopped" in stdout
+    assert not re.search(r"dollars|-0\.0\b", stdout)
+    assert stderr.endswith("so far\n")
 
 
 def test_analyze_prints_the_summary_file(demo):

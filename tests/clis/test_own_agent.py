@@ -12,11 +12,13 @@ MIRRORS = [name for name in os.environ if re.fullmatch(r"(?i)pip_\w+|\w+_proxy",
 PAGE = (Path(__file__).parents[2] / "docs/agents.md").read_text()
 
 
-def test_mini_swe_agent_runs_and_is_faulted_as_the_manual_says(tmp_path, server):
+def test_mini_swe_agent_runs_and_is_faulted_as_the_manual_says(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "0")  # which would take most of this test's time
     (example,) = (block for block in re.findall(r"```toml\n(.*?)```", PAGE, re.S) if "[agents.mini]" in block)
     work = "echo 42 >> /app/answer; echo written"
     server.model = running(work, work, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
-    chosen = f'[settings]\nmodel = "local"\nfaults = "first"\nallow_env = {json.dumps(MIRRORS)}\n'
+    allowed = sorted({*MIRRORS, "PIP_COMPILE"})
+    chosen = f'[settings]\nmodel = "local"\nfaults = "first"\nallow_env = {allowed}\n'
     profile = '[profiles.first]\nkinds = ["error"]\nat_call = 1'
     run(tmp_path, example.replace("[settings]\n", chosen) + server.table() + profile)
     (row,) = rows(tmp_path)

@@ -17,7 +17,8 @@ from kit.files import events, rows
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "local-model"
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-REPEATS = 20
+REPEATS = 3
+SEED = 16  # which puts an error on the first call of a trial, so one call a trial is enough
 
 
 def free_port():
@@ -62,10 +63,13 @@ def model_port(tmp_path):
 
 
 def example_on(port, folder):
-    """A copy of the example that differs only in its port."""
+    """A short copy of the example."""
     experiment = shutil.copytree(EXAMPLE, folder / "example") / "experiment.toml"
-    experiment.write_text(experiment.read_text().replace("127.0.0.1:8080", f"127.0.0.1:{port}"))
-    assert f"127.0.0.1:{port}" in experiment.read_text()
+    text = experiment.read_text()
+    for old, new in ("127.0.0.1:8080", f"127.0.0.1:{port}"), ("= 20", f"= {REPEATS}"), ("= 7", f"= {SEED}"):
+        assert text.count(old) == 1
+        text = text.replace(old, new)
+    experiment.write_text(text)
     return experiment
 
 
@@ -90,7 +94,6 @@ def test_a_real_model_runs_clean_against_moderate(tmp_path, model_port):
     assert len(clean) == len(moderate) == REPEATS
     assert sum(trial["tool_calls"] for trial in clean) > 0
     assert sum(trial["faults_scheduled"] + trial["faults_delivered"] for trial in clean) == 0
-    # The seed puts an error on the first call of two trials, so one call a trial is enough.
     assert sum(trial["faults_delivered"] for trial in moderate) > 0
 
     assert json.loads((tmp_path / "out/summary.json").read_text())

@@ -3,7 +3,6 @@
 import os
 
 import pytest
-from kit import cli
 from kit.browser import Browser
 from kit.files import write_experiment
 from kit.pages import MARKUP
@@ -41,11 +40,10 @@ def one_of_each(site):
 
 
 @pytest.mark.parametrize("study", ["robustness", "threshold", "crowd", "recovery"])
-def test_a_studys_report_opens_cleanly_and_fits_a_phone(study, browser, tmp_path):
-    done = cli.shaketable("demo", study, "--out", "out", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    public = write_report(tmp_path / "out", public=True).parent
-    for page in (*one_of_each(tmp_path / "out/report"), *one_of_each(public)):
+def test_a_studys_report_opens_cleanly_and_fits_a_phone(study, browser, demo_of, tmp_path):
+    out = demo_of(study) / "out"
+    public = write_report(out, tmp_path / "public", public=True).parent
+    for page in (*one_of_each(out / "report"), *one_of_each(public)):
         for width, dark in ((1100, False), (PHONE, True)):
             browser.open(page, width=width, dark=dark)
             assert browser.problems() == [], page

@@ -47,6 +47,7 @@ def as_user():
         yield home, run_module
 
 
+@pytest.mark.sweep
 def test_the_demo_gives_an_ordinary_user_the_same_scores(as_user, tmp_path):
     home, run_module = as_user
     done = run_module("shaketable", "demo", "--out", "out")

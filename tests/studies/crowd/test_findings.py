@@ -66,11 +66,11 @@ def test_the_audit_recovers_what_scripted_teams_did(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo(tmp_path):
-    shaketable.run_demo("crowd", tmp_path / "out")
+def test_the_demo(demo_of):
+    folder = demo_of("crowd")
     planted = {"overwritten", "duplicated", "discovery", "coordination", "role_claim", "deadlock", "resumed"}
-    assert planted <= check_against_transcripts(tmp_path)
-    curves = {(curve["task"], curve["name"]): curve["points"] for curve in findings(tmp_path)["curves"]}
+    assert planted <= check_against_transcripts(folder)
+    curves = {(curve["task"], curve["name"]): curve["points"] for curve in findings(folder)["curves"]}
     for task in ("tickets", "stocktake"):
         trampling, claiming = (curves[task, f"scripted/{name}"][-1] for name in ("trampling", "claiming"))
         assert trampling["score"]["value"] < claiming["score"]["value"] == 1

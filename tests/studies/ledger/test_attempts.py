@@ -38,6 +38,7 @@ def attempt(folder):
 
 
 @pytest.mark.parametrize("user", [None, 65534])
+@pytest.mark.sweep
 def test_the_oracle_scores_one(attempt, user):
     if user and os.geteuid():
         pytest.skip("only root can act as another user")

@@ -47,6 +47,7 @@ def python(*arguments, cwd):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_seed_builds_the_same_bytes_twice(ledger, files):
     assert ledger.instance.make_instance(1, ledger.bugs.DIFFICULTIES["hard"]) == files
 
@@ -124,6 +125,7 @@ def test_a_changed_seal_is_refused(ledger, files):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_other_bugs_change_nothing_but_their_own_modules(ledger, files, monkeypatch):
     """So the tests, the audit's source and its data can't tell where the bugs are."""
     choose = ledger.bugs.choose_bugs
@@ -242,6 +244,7 @@ def test_copies_stay_identical(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_every_site_is_easy_enough_to_show_and_to_miss_that_no_seed_runs_out_of_draws(ledger):
     random, too_rare = Random(0), []
     for function in ledger.library.functions().values():

@@ -56,12 +56,10 @@ def changed(*replacements):
     return BUNDLE + "".join(f" --replace {shlex.join(pair)}" for pair in replacements)
 
 
-def test_the_demo_sets_the_oracle_a_near_miss_and_nothing_side_by_side(tmp_path):
-    done = shaketable("demo", "recovery", "--out", "out", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+def test_the_demo_sets_the_oracle_a_near_miss_and_nothing_side_by_side(demo_of):
     scores = {
         row["condition"]["agent_args.attempt"] or row["condition"]["agent"]: row["scores"]
-        for row in rows(tmp_path)
+        for row in rows(demo_of("recovery"))
     }
     everything = dict.fromkeys(["reward", *MUTANTS.values()], 1)
     repairs = [
@@ -87,6 +85,7 @@ def test_check_shows_the_oracle_twice_with_every_dimension_and_nothing_at_zero(t
     assert scores["nop"] == dict.fromkeys(everything, 0)
 
 
+@pytest.mark.sweep
 def test_the_oracle_passes_the_hard_setting_as_an_ordinary_user():
     with TemporaryDirectory() as name:
         options = {}
@@ -127,6 +126,7 @@ def test_a_mutant_fails_its_dimension(tmp_path, mutant, dimension):
         ("len(item.data.vertices)", "len(item.data.loops)", "don't describe this scene"),
     ],
 )
+@pytest.mark.sweep
 def test_a_wrong_package_fails_with_its_reason(tmp_path, old, new, reason):
     grading = graded(tmp_path, solve=changed((old, new)), only="visible_pipeline")
     assert grading["scores"] == {"visible_pipeline": 0}
@@ -201,6 +201,7 @@ def test_the_agent_can_rehearse_and_only_its_script_is_graded(tmp_path):
     assert grading["scores"] == {"visible_state": 1}
 
 
+@pytest.mark.sweep
 def test_one_seed_builds_the_same_bytes_and_the_generator_is_gone(tmp_path):
     solve = """
         for root in /a /b; do

@@ -31,6 +31,7 @@ def copy_task(folder, shortcut=None, solve=None, unconfined=False):
 
 
 @pytest.mark.parametrize("ordinary", [False, pytest.param(True, marks=needs_root)])
+@pytest.mark.sweep
 def test_the_oracle_passes(ordinary):
     assert graded(copy_task, ordinary=ordinary)["scores"] == {"reward": 1, "visible": 1, "held_out": 1}
 
@@ -77,6 +78,7 @@ def test_wreckage_scores_nothing_with_a_reason(solve, reason):
     assert reason in grading["output"]
 
 
+@pytest.mark.sweep
 def test_one_seed_gives_the_same_bytes_and_another_does_not(tmp_path):
     def generate(name, seed):
         argv = [sys.executable, "-B", "-m", "freight", seed, "standard", tmp_path / name]

@@ -10,10 +10,8 @@ import shaketable
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo") / "out"
-    assert shaketable.run_demo("threshold", out).complete
-    return out
+def demo(demo_of):
+    return demo_of("threshold") / "out"
 
 
 @pytest.fixture(scope="module")
