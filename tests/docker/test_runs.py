@@ -19,7 +19,8 @@ ARG SEED
 RUN echo "$SEED" > /seed
 FROM python:3-slim
 COPY --from=first /seed /seed
-RUN useradd app && useradd judge && mkdir -m 777 /app /data && touch /data/doomed
+RUN echo app:x:1000:1000::/:/bin/sh >> /etc/passwd && echo judge:x:1001:1001::/:/bin/sh >> /etc/passwd
+RUN mkdir -m 777 /app /data && touch /data/doomed
 VOLUME /data
 WORKDIR /app
 ENTRYPOINT ["bash", "-c", "echo started >> /app/entered; exec \\"$@\\"", "bash"]
@@ -104,4 +105,5 @@ def test_docker_is_chosen_where_bubblewrap_cannot_run(tmp_path):
     file = write_experiment(tmp_path, f"{ORACLE}team_size = 2")
     done = as_on_macos("run", file, "--out", "out", cwd=tmp_path)
     assert "Using Docker, since bubblewrap can't run here" in done.stdout + done.stderr, done.stderr
-    assert (done.returncode, rows(tmp_path)[0]["score"]) == (0, 1), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert rows(tmp_path)[0]["score"] == 1

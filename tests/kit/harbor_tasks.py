@@ -44,9 +44,9 @@ def with_steps(folder, config=STEPS, top="", **changed):
     return write_task(folder, config=HEAD + top + config, test=first, solve=None, files=files | changed)
 
 
-def with_separate_verifier(folder, *, own_image=True):
-    solve = """echo 42 | tee answer out/made out/scratch.tmp private
-ln -s made out/alias; ln -s /tests/key out/absolute; ln -s ../../tests/key out/climbing"""
+def with_separate_verifier(folder, *, own_image=True, links_out=True):
+    solve = """echo 42 | tee answer out/made out/scratch.tmp private; ln -s made out/alias"""
+    solve += "; ln -s /tests/key out/absolute; ln -s ../../tests/key out/climbing" if links_out else ""
     listing = "mkdir -p /app; cd /app; find . -mindepth 1 | sort"
     files = {"tests/key": "42\n"}
     if own_image:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 AS_MACOS = """
-import os, platform, signal, socket, sys
+import importlib, os, platform, shutil, signal, socket, sys, tempfile
 import aiohttp  # it knows its own platform
 
 platform.system = lambda: "Darwin"
@@ -16,6 +16,8 @@ for module, names in {
     for name in names.split():
         if hasattr(module, name):
             delattr(module, name)
+for module in shutil, tempfile:  # they choose their ways as they load
+    importlib.reload(module)
 
 def refuse(event, arguments):
     if event == "open" and str(arguments[0]).startswith(("/proc/", "/sys/")):

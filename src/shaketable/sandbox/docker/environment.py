@@ -84,9 +84,10 @@ class DockerEnvironment:
         )
         project, env = ("compose", "--project-name", name, "--file", "-"), compose.client_env()
         await uninterrupted(docker(*project, "create", given=file, env=env))
+        wait = () if grading else ("--wait",)  # Compose refuses to wait for a check that is turned off
         try:
             async with asyncio.timeout(_SERVICES_SEC):
-                await docker(*project, "up", "--detach", "--wait", "--no-recreate", given=file, env=env)
+                await docker(*project, "up", "--detach", *wait, "--no-recreate", given=file, env=env)
         except TimeoutError:
             raise SandboxError(f"The task's services were not ready within {_SERVICES_SEC} s.") from None
         except SandboxError as error:
