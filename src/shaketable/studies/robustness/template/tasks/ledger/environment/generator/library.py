@@ -33,6 +33,7 @@ def adopt_terms(seed: int) -> None:
     draw_terms(Random(f"ledger terms {seed}"))
     functions.cache_clear()
     _seeded_code.cache_clear()
+    functions()  # swaps in the code for these terms
 
 
 @cache
