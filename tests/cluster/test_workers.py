@@ -142,11 +142,13 @@ def test_without_ray_the_error_names_the_extra(tmp_path, monkeypatch):
         shaketable.run_experiment(write_experiment(tmp_path, ORACLE), tmp_path / "out", ray="auto")
 
 
-def test_a_signal_that_the_worker_blocks_reaches_an_agents_commands(machines, server, tmp_path):
-    server.model = running("grep SigBlk /proc/self/status")
+def test_a_signal_that_the_worker_blocks_or_ignores_reaches_an_agents_commands(machines, server, tmp_path):
+    server.model = running("grep -E 'Sig(Blk|Ign)' /proc/self/status")
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+    on_hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         run(tmp_path, '[settings]\nmodel = "local"' + server.table())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    assert "0" * 16 in server.last_results()[0]
+        signal.signal(signal.SIGHUP, on_hang_up)
+    assert server.last_results()[0].count("0" * 16) == 2

@@ -1,6 +1,5 @@
 """Start a program without copying this process, which would cost as much again as starting bash."""
 
-import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import resource
@@ -8,7 +7,7 @@ import resource
 OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # as we were started, and as commands get it
 _RESET_SIGNALS, _UNBLOCK_SIGNALS, _NEW_SESSION = 0x04, 0x08, 0x80
 _OPAQUE = ctypes.c_uint64 * 64  # room for any of libc's structures here
-_OF_LIBC = 0b11 << 31  # signals 32 and 33
+_EVERY_SIGNAL = 2**64 - 1
 
 # `os.posix_spawn` keeps the interpreter's lock, so a child that is stopped in time would stop us too.
 _libc = ctypes.CDLL(None)
@@ -16,9 +15,8 @@ _attributes = _OPAQUE()
 _libc.posix_spawnattr_init(_attributes)
 # The mask starts empty. Ours may not be: a Ray worker blocks SIGINT.
 _libc.posix_spawnattr_setflags(_attributes, _RESET_SIGNALS | _UNBLOCK_SIGNALS | _NEW_SESSION)
-# Python ignores the first two, and a program would inherit that.
-_ignored = 1 << _signal.SIGPIPE - 1 | 1 << _signal.SIGXFSZ - 1 | _OF_LIBC
-_libc.posix_spawnattr_setsigdefault(_attributes, _OPAQUE(_ignored))
+# A program would go on ignoring what Python, nohup or a shell's `&` had us ignore.
+_libc.posix_spawnattr_setsigdefault(_attributes, _OPAQUE(_EVERY_SIGNAL))
 
 
 def spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes], stdin: int, output: int) -> int:
