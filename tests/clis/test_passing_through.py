@@ -12,7 +12,7 @@ from kit.harness import VERSIONS, results, text_of
 from kit.paid import KEY
 
 from shaketable import replay_trial
-from shaketable.agents import front_door
+from shaketable.wire.resent import BodyDecoder
 
 pytestmark = pytest.mark.slow
 only_claude = pytest.mark.parametrize("rig", ["claude-code"], indirect=True)
@@ -21,8 +21,8 @@ only_claude = pytest.mark.parametrize("rig", ["claude-code"], indirect=True)
 @pytest.fixture
 def sent(monkeypatch):
     """The bytes of each request, as they left the CLI."""
-    contents, parsed = [], front_door._parsed
-    monkeypatch.setattr(front_door, "_parsed", lambda content: contents.append(content) or parsed(content))
+    contents, decode = [], BodyDecoder.__call__
+    monkeypatch.setattr(BodyDecoder, "__call__", lambda self, new: contents.append(new) or decode(self, new))
     return contents
 
 

@@ -9,20 +9,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
-from pydantic_core import from_json
 
 from shaketable.agents.harnesses import Address
 from shaketable.core.agent import Line, Seat
-from shaketable.core.base import Json
 from shaketable.core.errors import Ended, MalformedRequest
 from shaketable.core.events import RequestChanged
 from shaketable.core.fault import ApiFault, Injected
 from shaketable.core.model import Forwarded, Model, Reply
 from shaketable.core.outcome import Outcome
 from shaketable.core.sandbox import Sandbox
-from shaketable.wire import untrusted
 from shaketable.wire.dialects import DIALECTS
 from shaketable.wire.failures import ProviderError
+from shaketable.wire.resent import BodyDecoder
 from shaketable.wire.shaping import shaped
 from shaketable.wire.streams.writing import stream_of, whole_body
 
@@ -48,6 +46,7 @@ class FrontDoor:
         self._seat, self._line, self._model = seat, line, model
         self._token = f"sk-{secrets.token_hex(20)}"
         self._path = f"/v1{DIALECTS[model.api].path}"
+        self._decode = BodyDecoder(DIALECTS[model.api].history_key)
         self._changes: set[str] = set()
         self._room = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._handlers: set[asyncio.Task[object]] = set()
@@ -95,7 +94,8 @@ class FrontDoor:
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             content = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
-            sent = _parsed(content)
+            if not isinstance(sent := self._decode(content), dict):
+                raise ValueError("The body should be a JSON object.")
             body, changes = shaped(sent, self._model, self._seat.settings)
         except web.HTTPRequestEntityTooLarge:
             return _error(413, "request_too_large", f"A request may hold {MAX_REQUEST_BYTES >> 20} MiB.")
@@ -175,16 +175,6 @@ def _setback_in(reply: Reply) -> Ended | None:
 
 def _may_forward(name: str, value: str) -> bool:
     return name.lower() not in _NOT_FORWARDED and value.isprintable()
-
-
-def _parsed(content: bytes) -> Json:
-    try:
-        body = from_json(content, allow_inf_nan=False, cache_strings="keys")
-    except ValueError:
-        body = untrusted.loads(content)  # JavaScript writes half a character as an escape
-    if not isinstance(body, dict):
-        raise ValueError("The body should be a JSON object.")
-    return body
 
 
 def _error(status: int, kind: str, message: str) -> web.Response:

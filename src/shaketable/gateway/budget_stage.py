@@ -1,6 +1,7 @@
 """Reserve each call's worst case before it is sent, and settle on what it really used."""
 
 from dataclasses import replace
+from functools import partial
 
 from shaketable.budget.allowance import Allowance
 from shaketable.budget.books import Hold
@@ -39,7 +40,10 @@ class BudgetStage:
         return await self._allowance.carry(self._send_and_settle(request, hold))
 
     async def _send_and_settle(self, request: Request, hold: Hold) -> Reply:
-        request = replace(request, on_generation=lambda name: self._allowance.name_generation(hold, name))
+        priced = request.content
+        request = replace(
+            request, encode=lambda _: priced, on_generation=partial(self._allowance.name_generation, hold)
+        )
         try:
             reply = await self._send(request)
         except ProviderError as error:

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from pydantic_core import to_json
+
 from shaketable.core.agent import Assignment
 from shaketable.core.base import Json
 from shaketable.core.dialect import Dialect
@@ -19,6 +21,7 @@ from shaketable.gateway.stage import Request, Send, shared_start
 from shaketable.gateway.staleness import Staleness
 from shaketable.gateway.strands import Strands
 from shaketable.gateway.watched import Watched
+from shaketable.wire.resent import BodyEncoder
 from shaketable.wire.tools.form import Forms
 
 
@@ -40,6 +43,7 @@ class FaultStage:
         self._agent = schedule.agent
         self._dealer = Dealer(schedule)
         self._strands = Strands()
+        self._encode = BodyEncoder(dialect.history_key)
         self._stale = Staleness(self._deliver)
         self._calls: dict[str, Watched] = {}
         self._out: set[str] = set()  # calls whose results have yet to come
@@ -65,8 +69,10 @@ class FaultStage:
             for watched in told.shown:
                 self._deliver(watched, "shown")
 
+        # Our own agents come by the thousand, and can't each keep a second copy of their history.
+        encode = self._encode if forwarded else to_json
         reply = await self._send(
-            Request(body, on_sent, agent=self._agent, strand=strand, forwarded=forwarded)
+            Request(body, on_sent, agent=self._agent, strand=strand, forwarded=forwarded, encode=encode)
         )
         self._told[strand] = told
         turn: list[Watched] = []

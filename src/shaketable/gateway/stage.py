@@ -20,12 +20,13 @@ class Request:
     agent: int = 0
     strand: str = ""  # which of the agent's conversations
     forwarded: Forwarded | None = None
+    encode: Callable[[Json], bytes] = to_json
 
     @cached_property
     def content(self) -> bytes:
         """Bytes that no stage has changed go on untouched."""
         as_it_came = self.forwarded and self.forwarded.body is self.body
-        return self.forwarded.content if self.forwarded and as_it_came else to_json(self.body)
+        return self.forwarded.content if self.forwarded and as_it_came else self.encode(self.body)
 
 
 Send = Callable[[Request], Awaitable[Reply]]
@@ -33,4 +34,6 @@ Send = Callable[[Request], Awaitable[Reply]]
 
 def shared_start(old: list[Json], new: list[Json]) -> int:
     """How many items two histories begin with alike."""
-    return next(compress(count(), map(operator.ne, old, new)), min(len(old), len(new)))
+    most = min(len(old), len(new))
+    same = next(compress(count(), map(operator.is_not, old, new)), most)  # far quicker than comparing
+    return next(compress(count(same), map(operator.ne, old[same:], new[same:])), most)
