@@ -13,6 +13,7 @@ from shaketable.core.errors import Ended, ShaketableError
 from shaketable.core.outcome import Outcome
 
 _POLL_SEC = 0.05  # how soon a waiting call sees that another process has made room
+_GATHER_SEC = 0.02  # between writes, while calls come in crowds
 
 Entry = Callable[[Books], None]
 Result = TypeVar("Result")
@@ -46,8 +47,11 @@ class Purse:
 
     def enter(self, entry: Entry) -> None:
         """For entries that only free money or explain it, so that nobody need wait for them."""
+        if self._asks:
+            self._wake.set()
+        elif not self._entries:  # it can share the write of a reservation, if one comes soon
+            asyncio.get_running_loop().call_later(_POLL_SEC, self._wake_for_entries)
         self._entries.append(entry)
-        self._wake.set()
 
     async def consult(self, work: Callable[[Books], Result]) -> Result:
         """Run `work` after every entry so far."""
@@ -81,6 +85,10 @@ class Purse:
         self._closing = True
         self._wake.set()
 
+    def _wake_for_entries(self) -> None:
+        if self._entries:
+            self._wake.set()
+
     async def _decide(self) -> None:
         self._asks = {ask: answer for ask, answer in self._asks.items() if not answer.cancelled()}
         asks = [] if self.halted else list(self._asks)
@@ -92,6 +100,8 @@ class Purse:
             _answer(answer, refusal or self.halted)
         while self.halted and self._asks:
             _answer(self._asks.popitem()[1], self.halted)
+        if len(decided) > 1:
+            await asyncio.sleep(_GATHER_SEC)
 
     def _take_back(self, ask: Ask) -> None:
         def entry(books: Books) -> None:
