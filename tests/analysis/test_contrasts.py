@@ -81,6 +81,13 @@ def test_the_terminal_shows_each_named_score(record, capsys):
     assert "0.35 (" in table
 
 
+def test_many_named_scores_take_a_row_each(record, capsys):
+    scores = {"reward": 1} | {f"part_{n}": 0.25 for n in range(6)}
+    show_summary(analyze_run(record(lambda _: {"score": 1, "scores": scores})))
+    rows = [line for line in capsys.readouterr().out.splitlines() if "part_" in line]
+    assert [(row.split()[0], row.count(" 0.25")) for row in rows] == [(f"part_{n}", 3) for n in range(6)]
+
+
 def test_a_narrow_terminal_cuts_no_figure_short(record, capsys, monkeypatch):
     monkeypatch.setattr("shaketable.cli.terminal._PIPE_WIDTH", 60)
     summary = analyze_run(record(lambda trial: None if trial.block.repeat == 9 else passes(trial) or 0.3))

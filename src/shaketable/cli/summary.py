@@ -4,12 +4,13 @@ from itertools import product
 
 from rich.console import Console
 
-from shaketable.analysis.results import ContrastSummary, Summary
+from shaketable.analysis.results import ContrastSummary, NamedScore, Summary
 from shaketable.cli.terminal import NARROW, console, say, show_columns
 from shaketable.core.outcome import Outcome
 from shaketable.report import figures
 
 _EXTRAS = ("calls", "tool_calls", "+z.1f"), ("seconds", "seconds", "+z.1f"), ("dollars", "cost_usd", "+z.3f")
+_MOST_SCORES_ACROSS = 5
 _REACTIONS = {"repeated": "Repeated\nthe call", "other": "Something\nelse", "stopped": "Stopped"}
 
 
@@ -102,15 +103,22 @@ def _show_named_scores(out: Console, summary: Summary) -> None:
     names = list(dict.fromkeys(name for c in conditions for name in c.named_scores))
     if len(names) < 2:
         return
-    say(out, "Each named score's mean (95%):")
-    columns = {"Condition": [c.name for c in conditions]}
-    for name in names:
-        scores = (c.named_scores.get(name) for c in conditions)
-        # The space keeps a score from taking another column's name.
-        columns[f" {figures.printable(name):.60}"] = [
-            figures.number(one.mean if one else None) for one in scores
-        ]
-    _show_columns(out, columns)
+    say(out, "Each named score's mean, with a 95% interval where there are several trials:")
+    cells = [[_named_score(c.named_scores.get(name)) for name in names] for c in conditions]
+    labels = [f"{figures.printable(name):.60}" for name in names]
+    # A leading space keeps a name from taking the first column's.
+    if len(names) > _MOST_SCORES_ACROSS:
+        columns = {f" {figures.printable(c.name)}": row for c, row in zip(conditions, cells, strict=True)}
+        show_columns(out, {"Named score": labels} | columns)
+    else:
+        columns = {f" {label}": [row[n] for row in cells] for n, label in enumerate(labels)}
+        _show_columns(out, {"Condition": [c.name for c in conditions]} | columns)
+
+
+def _named_score(score: NamedScore | None) -> str:
+    if score and score.scored == 1:
+        return f"{score.mean.value:.3g}"
+    return figures.number(score.mean if score else None)
 
 
 def _show_contrasts(out: Console, summary: Summary, contrasts: list[ContrastSummary]) -> None:

@@ -12,7 +12,7 @@ from shaketable.report.figures import printable
 
 NARROW = 100
 _PIPE_WIDTH = 200
-_WORDS = ("Condition", "Baseline", "Outcomes", "Measure", "Experiment", "Folder")
+_WORDS = ("Condition", "Named score", "Baseline", "Outcomes", "Measure", "Experiment", "Folder")
 
 
 def console(*, errors: bool = False) -> Console:
