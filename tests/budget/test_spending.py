@@ -155,6 +155,23 @@ def test_openrouter_is_asked_what_a_lost_call_cost(tmp_path, provider, quick_ret
     assert (reconciled.spent_usd, reconciled.held_usd) == (approx(provider.bill_usd), 0)
 
 
+def test_a_lost_call_found_to_be_overbilled_stops_the_run(tmp_path, provider, quick_retries, monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
+    provider.openrouter, text, hidden = True, paid(provider, model='provider = "openrouter"'), {}
+
+    def trouble(number):
+        if number == 2:
+            hidden.update(provider.generations.pop("gen-1"))
+        return "cut" if number == 1 else None
+
+    provider.trouble = trouble
+    assert spend(tmp_path, text).complete
+    provider.generations["gen-1"], made = hidden | {"total_cost": 0.25}, len(provider.requests)
+    summary = spend(tmp_path, text, top="repeats = 2")
+    assert len(provider.requests) == made and "billed $0.25, above its reservation" in summary.stopped
+    assert team().spent_usd > 0.25
+
+
 def test_a_call_that_outlives_its_agent_is_still_paid_for(tmp_path, provider):
     provider.delay_sec = 1.5
     summary = spend(tmp_path, paid(provider, settings="timeout_sec = 0.5"))

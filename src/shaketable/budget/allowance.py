@@ -57,12 +57,7 @@ class Allowance:
 
         self._purse.enter(entry)
         self._close(hold, cost, answered=answered)
-        if cost > hold.amount:
-            self.halt(
-                f"A call was billed {dollars(usd)}, above its reservation of {dollars(to_usd(hold.amount))}:"
-                " the provider broke its prices or the output limit. The budget can't be promised until"
-                " you know which."
-            )
+        self._purse.check_bill(hold, usd)
 
     def halt(self, reason: str) -> None:
         """Refuse every later call of the run."""

@@ -9,6 +9,8 @@ from typing import TypeVar
 from shaketable.budget.admission import Account, Ask, admit
 from shaketable.budget.books import Books, Hold, open_books
 from shaketable.budget.database import Database
+from shaketable.budget.money import to_nano, to_usd
+from shaketable.core.budget import dollars
 from shaketable.core.errors import Ended, ShaketableError
 from shaketable.core.outcome import Outcome
 
@@ -52,6 +54,14 @@ class Purse:
         elif not self._entries:  # it can share the write of a reservation, if one comes soon
             asyncio.get_running_loop().call_later(_POLL_SEC, self._wake_for_entries)
         self._entries.append(entry)
+
+    def check_bill(self, hold: Hold, usd: float) -> None:
+        if to_nano(usd) > hold.amount:
+            self.halted = self.halted or (
+                f"A call was billed {dollars(usd)}, above its reservation of {dollars(to_usd(hold.amount))}:"
+                " the provider broke its prices or the output limit. The budget can't be promised until"
+                " you know which."
+            )
 
     async def consult(self, work: Callable[[Books], Result]) -> Result:
         """Run `work` after every entry so far."""

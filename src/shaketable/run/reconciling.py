@@ -34,9 +34,11 @@ async def reconcile_run(purse: Purse, record: Record, log: Log) -> None:
     events = (event for attempt in attempts for event in record.transcript(*attempt))
     recorded = {event.hold: event.usd for event in events if isinstance(event, Settled)}
     purse.enter(partial(_settle, {h.id: recorded[h.id] for h in lost if h.id in recorded}, "usage"))
-    purse.enter(
-        partial(_settle, await _ask_openrouter([h for h in lost if h.id not in recorded]), "provider")
-    )
+    looked_up = await _ask_openrouter([h for h in lost if h.id not in recorded])
+    purse.enter(partial(_settle, looked_up, "provider"))
+    costs = recorded | looked_up
+    for hold in lost:
+        purse.check_bill(hold, costs.get(hold.id, 0))
     for call in await purse.consult(lambda books: books.reconciled(account.run_key)):
         if call.id not in record.reconciled and (held := _still_held(record, call)) is not None:
             event = Reconciled(
