@@ -26,7 +26,6 @@ from shaketable.core.events import (
     Placed,
     ToolCalled,
     ToolReturned,
-    WorkFrozen,
 )
 from shaketable.core.experiment import Experiment
 from shaketable.core.outcome import Outcome
@@ -41,6 +40,7 @@ from shaketable.run.choosing import Chooser
 from shaketable.run.elsewhere import MOST_WORKERS_LOST, Berth, LeftOpen
 from shaketable.run.machine import describe_machine
 from shaketable.run.progress import Progress
+from shaketable.run.resuming import work_is_saved
 from shaketable.support.threads import in_thread
 from shaketable.tasks.variables import secret_values
 
@@ -222,8 +222,7 @@ class _Berth(Berth):
         return None
 
     def _is_saved(self) -> bool:
-        last = len(self._driver.experiment.tasks[self._trial.block.task].episodes)
-        return any(isinstance(event, WorkFrozen) and event.episode == last for event in self._events)
+        return work_is_saved(self._driver.experiment.tasks[self._trial.block.task], self._events)
 
     def _snapshots(self) -> list[str]:
         record = self._driver.folder.record

@@ -22,6 +22,7 @@ PIECE_BYTES = 4 << 20
 _PARTS = ("task.toml", "instruction.md", "environment", "tests", "solution", "shortcuts", "steps")
 
 Read = Callable[[int], Awaitable[bytes]]
+Write = Callable[[int, bytes], Awaitable[None]]
 
 
 def read_piece(file: Path, offset: int) -> bytes:
@@ -43,13 +44,19 @@ def write_piece(file: Path, offset: int, piece: bytes) -> None:
 
 
 async def download(read: Read, file: Path) -> None:
+    await _copy(read, lambda offset, piece: in_thread(write_piece, file, offset, piece))
+
+
+async def upload(file: Path, write: Write) -> None:
+    await _copy(lambda offset: in_thread(read_piece, file, offset), write)
+
+
+async def _copy(read: Read, write: Write) -> None:
     offset = 0
-    while True:
-        piece = await read(offset)
-        await in_thread(write_piece, file, offset, piece)
-        if not piece:
-            return
+    while piece := await read(offset):
+        await write(offset, piece)
         offset += len(piece)
+    await write(offset, b"")
 
 
 def pack_task(task: Task, archive: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shaketable.cluster import messages
-from shaketable.cluster.files import download, read_piece, receive_task
+from shaketable.cluster.files import download, receive_task, upload
 from shaketable.cluster.link import Link, Question
 from shaketable.cluster.relay import WorkerHalf
 from shaketable.cluster.scratch import open_scratch
@@ -132,7 +132,7 @@ class _Hand:
             for file in sorted(folder.record.glob("*/*")):
                 name = file.relative_to(folder.record).as_posix()
                 if name not in sent and file.suffix != ".partial":
-                    await self._upload(file, name)
+                    await upload(file, functools.partial(self._store, name))
                     sent.add(name)
 
         attempt = Attempt(trial, play.attempt, stage, folder, link.tell, send_home)
@@ -159,11 +159,5 @@ class _Hand:
     async def _fetch(self, name: str, offset: int) -> bytes:
         return await self.link.ask(messages.Fetch(name, offset))
 
-    async def _upload(self, file: Path, name: str) -> None:
-        offset = 0
-        while True:
-            piece = await in_thread(read_piece, file, offset)
-            await self.link.ask(messages.Store(name, offset, piece))
-            if not piece:
-                return
-            offset += len(piece)
+    async def _store(self, name: str, offset: int, piece: bytes) -> None:
+        await self.link.ask(messages.Store(name, offset, piece))

@@ -135,5 +135,11 @@ class Task:
         )
 
     @property
+    def is_prebuilt(self) -> bool:
+        """`docker_image` gives way to the agent's Dockerfile, but not to a verifier's."""
+        outranked = self.context.name != "tests" and (self.context / "Dockerfile").exists()
+        return bool(self.docker_image) and not outranked
+
+    @property
     def compose_file(self) -> Path | None:
         return next((self.context / name for name in _COMPOSE_FILES if (self.context / name).exists()), None)

@@ -40,7 +40,7 @@ class BudgetStage:
         return await self._allowance.carry(self._send_and_settle(request, hold))
 
     async def _send_and_settle(self, request: Request, hold: Hold) -> Reply:
-        priced = request.content
+        priced = request.content  # or the copy would encode its body again
         request = replace(
             request, encode=lambda _: priced, on_generation=partial(self._allowance.name_generation, hold)
         )

@@ -104,10 +104,10 @@ async def _build(order: Order, before_building: Callable[[], None]) -> _Built:
 
     model = await compose.read_model(task, order.env | given)
     if model is None:
-        prebuilt = task.docker_image and (
-            task.context.name == "tests" or not (task.context / "Dockerfile").exists()
+        main: compose.Model = (
+            {"image": task.docker_image} if task.is_prebuilt else {"build": {"context": "."}}
         )
-        return await image_of({"image": task.docker_image} if prebuilt else {"build": {"context": "."}}), None
+        return await image_of(main), None
     built = {}
     for name, service in model["services"].items():
         built[name] = await image_of(service)

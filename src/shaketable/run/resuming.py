@@ -12,6 +12,7 @@ from shaketable.core.hashing import canonical
 from shaketable.core.model import Model
 from shaketable.core.outcome import Outcome
 from shaketable.core.plan import Plan, Trial
+from shaketable.core.task import Task
 from shaketable.record.reading import Record
 
 _MOST_DIFFERENCES = 15
@@ -97,6 +98,10 @@ def finished_trials(record: Record) -> set[str]:
     return {ended.trial for ended in record.ended.values() if ended.outcome.final}
 
 
+def work_is_saved(task: Task, transcript: Iterable[AttemptEvent]) -> bool:
+    return any(isinstance(event, WorkFrozen) and event.episode == len(task.episodes) for event in transcript)
+
+
 def provider_hung(transcript: Iterable[AttemptEvent]) -> bool:
     """Time ran out during paid calls, and none was ever answered. So the agent has not had its try."""
     out: dict[int, str] = {}  # each agent's latest hold, while its call is under way
@@ -119,10 +124,8 @@ def jobs_left(record: Record, experiment: Experiment) -> Iterator[list[Job]]:
     plan, finished = experiment.plan, finished_trials(record)
     attempts = dict(sorted((*record.ended, *record.cut_short)))
     for started in (one for one in record.cut_short.values() if one.task in experiment.tasks):
-        episodes = len(experiment.tasks[started.task].episodes)
         transcript = list(record.transcript(started.trial, started.attempt))
-        saved = any(isinstance(event, WorkFrozen) and event.episode == episodes for event in transcript)
-        if saved and not provider_hung(transcript):
+        if work_is_saved(experiment.tasks[started.task], transcript) and not provider_hung(transcript):
             trial = Trial(plan.block(started.task, started.repeat), plan.by_id[started.condition_id])
             finished.add(trial.id)
             yield [Job(trial, started.attempt, started, only_grading=True)]

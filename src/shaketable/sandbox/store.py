@@ -18,7 +18,7 @@ from shaketable.sandbox.launch import system_folders
 from shaketable.sandbox.live_walk import Found, walk_live
 from shaketable.sandbox.pack import Packer
 from shaketable.sandbox.sparse import is_too_large
-from shaketable.sandbox.unpack import Stamp, Unpacker, on_the_way, stamp
+from shaketable.sandbox.unpack import Stamp, Unpacker, is_restored, stamp
 
 LONGEST_PATH = 3750  # bytes: what the kernel allows, less our prefix and one more name
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -61,7 +61,7 @@ class Store:
             if member.issym():
                 self.original_links[f"/{name}"] = member.linkname
         if snapshot:
-            unpacker.unpack(snapshot, lambda name: not only or any(on_the_way(name, path) for path in only))
+            unpacker.unpack(snapshot, lambda name: is_restored(only, name))
         unpacker.finish()
 
     def used_bytes(self) -> int:

@@ -11,7 +11,7 @@ import shutil
 import stat
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
@@ -33,7 +33,12 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
 
 
-def on_the_way(name: str, path: str) -> bool:
+def is_restored(only: Sequence[str], name: str) -> bool:
+    """With no paths in `only`, everything is."""
+    return not only or any(_on_the_way(name, path) for path in only)
+
+
+def _on_the_way(name: str, path: str) -> bool:
     """At, under or above the path."""
     one, other = f"/{name}/", f"{path.rstrip('/')}/"
     return one.startswith(other) or other.startswith(one)

@@ -19,7 +19,7 @@ def with_image(task: Task) -> Task:
     dockerfile, needs = task.context / "Dockerfile", list(task.needs_docker)
     if task.compose_file and not task.services:  # they say the same as the Compose file, in our terms
         needs.append(f"{task.context.name}/{task.compose_file.name}")
-    if task.docker_image and (task.context.name == "tests" or not dockerfile.exists()):
+    if task.is_prebuilt:
         needs.append(f"the docker_image {task.docker_image}")
     elif not (task.compose_file and not dockerfile.exists()):
         try:

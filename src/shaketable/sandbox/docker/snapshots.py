@@ -15,7 +15,7 @@ from typing import IO
 from shaketable.core.errors import SandboxError
 from shaketable.core.sandbox import DELETED
 from shaketable.sandbox.docker.client import as_root, docker
-from shaketable.sandbox.unpack import DamagedArchive, on_the_way, unlinked, verify_checksum
+from shaketable.sandbox.unpack import DamagedArchive, is_restored, unlinked, verify_checksum
 from shaketable.support.threads import in_thread
 
 _MOST_COPIES = 8  # beyond this many top folders, one export of everything is quicker
@@ -127,17 +127,14 @@ def _orders(members: list[tarfile.TarInfo]) -> Iterator[bytes]:
 
 
 def _select(snapshot: Path, only: Sequence[str], plain: IO[bytes]) -> list[tarfile.TarInfo]:
-    def wanted(name: str) -> bool:
-        return not only or any(on_the_way(name, path) for path in only)
-
     try:
         verify_checksum(snapshot)
         with tarfile.open(snapshot) as source, tarfile.open(fileobj=plain, mode="w") as target:
             names = set(source.getnames())
-            members = [member for member in source if wanted(member.name)]
+            members = [member for member in source if is_restored(only, member.name)]
             for member in (member for member in members if DELETED not in member.pax_headers):
                 # A hard link to a file that the snapshot never had leads to the image's.
-                lost = member.islnk() and member.linkname in names and not wanted(member.linkname)
+                lost = member.islnk() and member.linkname in names and not is_restored(only, member.linkname)
                 kept = unlinked(source, member) if lost else member
                 kept.pax_headers = {key: value for key, value in kept.pax_headers.items() if key != "path"}
                 target.addfile(kept, source.extractfile(kept) if kept.isreg() else None)
