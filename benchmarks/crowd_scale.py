@@ -3,7 +3,8 @@
 Each round is compared with the same work under a bare loop, before and after it, and the figures are the
 medians of the rounds. A team of 1,000 also runs under Inspect AI, if --inspect names a Python that has
 `inspect-ai` and `openai`. Each time is of a whole process, so ours includes starting the sandbox, grading,
-labelling the audit and writing the report. Exits 1 if a target is missed.
+labelling the audit and writing the report. With --audited, each round also runs the bare loop in our sandbox
+and under our audit, which shows what those two cost by themselves. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -30,6 +31,7 @@ PARTS = Path(__file__).parent / "crowd"
 TURNS, OPEN_FILES = 10, 20_000
 # By team size, for `TURNS` turns: the most time as a multiple of the floor's, and the most megabytes.
 TARGETS = {1000: (1.4, 180), 10_000: (1.5, 1000)}
+GENERATIONS = {"floor.py": 1, "audited.py": 2, "under_inspect.py": 0}  # of children whose memory counts
 TASK = {
     "task.toml": "",
     "instruction.md": "Take notes.",
@@ -80,8 +82,9 @@ class Bench:
     def script(self, name: str, python: str, file: str, agents: int) -> Measured:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         argv = [python, str(PARTS / file), self._url, str(agents), str(self.turns)]
-        measured = self._measure(name, agents, argv, folder, generations=int(file == "floor.py"))
-        if (notes := len(list(folder.glob("note-*")))) != agents * self.turns:
+        measured = self._measure(name, agents, argv, folder, GENERATIONS[file])
+        # The audited loop's notes are in its sandbox, so it counts them itself.
+        if file != "audited.py" and (notes := len(list(folder.glob("note-*")))) != agents * self.turns:
             sys.exit(f"{name} ran {notes:,} of {agents * self.turns:,} commands.")
         shutil.rmtree(folder)
         return measured
@@ -157,17 +160,27 @@ def events_in(file: Path) -> Iterator[dict[str, Any]]:
         yield from map(json.loads, lines)
 
 
-def compare(bench: Bench, agents: int, rounds: int, inspect_python: str | None) -> bool:
+def median_ratio(runs: list[Measured], floors: list[Measured]) -> float:
+    """Each run's time over that of the floor's runs before and after it, at the median."""
+    return statistics.median(
+        one.seconds / statistics.mean([before.seconds, after.seconds])
+        for one, (before, after) in zip(runs, itertools.pairwise(floors), strict=True)
+    )
+
+
+def compare(bench: Bench, agents: int, rounds: int, inspect_python: str | None, audited: bool) -> bool:
     """Measure one team size, print the medians, and return whether they meet its targets."""
     floors, runs = [bench.script("Floor", sys.executable, "floor.py", agents)], []
+    loops = []
     for _ in range(rounds):
         runs.append(bench.ours(agents))
+        if audited:
+            loops.append(bench.script("Audited", sys.executable, "audited.py", agents))
         floors.append(bench.script("Floor", sys.executable, "floor.py", agents))
     ours = [run.measured for run in runs]
-    over_floor = statistics.median(
-        one.seconds / statistics.mean([before.seconds, after.seconds])
-        for one, (before, after) in zip(ours, itertools.pairwise(floors), strict=True)
-    )
+    over_floor = median_ratio(ours, floors)
+    if audited:
+        print(f"The bare loop in our sandbox and audit: {median_ratio(loops, floors):.2f} times the floor")
     seconds, megabytes, skew = (
         statistics.median(getattr(one, name) for one in ours) for name in ("seconds", "megabytes", "skew")
     )
@@ -202,6 +215,7 @@ def main() -> int:
     parser.add_argument("--turns", type=int, default=TURNS, help="time and memory have targets only at 10")
     parser.add_argument("--audit-rules", type=int, choices=(1, 2), default=1, help="their version")
     parser.add_argument("--inspect", metavar="PYTHON", type=os.path.abspath)
+    parser.add_argument("--audited", action="store_true", help="add the bare loop in our sandbox and audit")
     options = parser.parse_args()
     if min(*options.agents, options.rounds, options.turns) < 1:
         parser.error("--agents, --rounds and --turns should be at least 1")
@@ -222,7 +236,10 @@ def main() -> int:
             assert model.stdout
             bench = Bench(scratch, int(model.stdout.readline()), options.turns, options.audit_rules)
             bench.ours(2)  # builds the image, and compiles the source
-            met = [compare(bench, agents, options.rounds, options.inspect) for agents in options.agents]
+            met = [
+                compare(bench, agents, options.rounds, options.inspect, options.audited)
+                for agents in options.agents
+            ]
             return int(not all(met))
         finally:
             model.kill()

@@ -9,6 +9,7 @@ import os
 import select
 import socket
 import sys
+from collections.abc import Awaitable, Callable
 
 import aiohttp
 
@@ -41,7 +42,7 @@ def spawn_commands(channel: socket.socket) -> None:
                 poll.register(reader, select.EPOLLIN)
 
 
-async def run_agents(channel: socket.socket, url: str, agents: int, turns: int) -> None:
+async def run_with_spawner(channel: socket.socket, url: str, agents: int, turns: int) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=channel)
     waiting: dict[int, asyncio.Future[str]] = {}
 
@@ -50,29 +51,38 @@ async def run_agents(channel: socket.socket, url: str, agents: int, turns: int) 
             agent, output = json.loads(line)
             waiting.pop(agent).set_result(output)
 
+    def run(agent: int, command: str) -> Awaitable[str]:
+        waiting[agent] = output = asyncio.get_running_loop().create_future()
+        writer.write(json.dumps([agent, command]).encode() + b"\n")
+        return output
+
+    delivering = asyncio.create_task(deliver())
+    await run_agents(run, url, agents, turns)
+    delivering.cancel()
+    writer.close()
+
+
+async def run_agents(run: Callable[[int, str], Awaitable[str]], url: str, agents: int, turns: int) -> None:
+    """Take every agent's turns. `run` runs an agent's command, and gives its output."""
+
     async def work(agent: int, session: aiohttp.ClientSession) -> None:
         messages = [{"role": "user", "content": "Take notes."}]
         for _ in range(turns):
             async with session.post(f"{url}/chat/completions", json={"messages": messages}) as response:
                 message = (await response.json())["choices"][0]["message"]
             (call,) = message["tool_calls"]
-            waiting[agent] = output = asyncio.get_running_loop().create_future()
-            command = json.loads(call["function"]["arguments"])["command"]
-            writer.write(json.dumps([agent, command]).encode() + b"\n")
-            messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": await output}]
+            output = await run(agent, json.loads(call["function"]["arguments"])["command"])
+            messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": output}]
 
-    delivering = asyncio.create_task(deliver())
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await asyncio.gather(*(work(agent, session) for agent in range(agents)))
-    delivering.cancel()
-    writer.close()
 
 
 if __name__ == "__main__":
     ours, theirs = socket.socketpair()
     if os.fork():
         theirs.close()
-        asyncio.run(run_agents(ours, sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
+        asyncio.run(run_with_spawner(ours, sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
         os.wait()
     else:
         ours.close()
