@@ -95,6 +95,14 @@ async def test_commands_run_side_by_side_beyond_the_limit_on_open_files(environm
     assert outputs == [f"{n} 50" for n in range(55)]
 
 
+async def test_a_long_queue_of_commands_gets_each_answer_and_holds_up_no_other_request(box):
+    commands = [asyncio.create_task(sh(box, f"echo {number}")) for number in range(400)]
+    await asyncio.sleep(0)
+    assert await box.resource_usage()
+    assert not commands[-1].done()
+    assert await asyncio.gather(*commands) == [str(number) for number in range(400)]
+
+
 async def test_no_signal_from_inside_ends_the_sandbox(box):
     await box.run("for s in $(seq 64); do kill -$s 1; done; kill -9 -1", timeout_sec=PATIENCE_SEC)
     assert await sh(box, "echo alive") == "alive"

@@ -29,8 +29,7 @@ def machine_memory_mb() -> int:
 def trial_limits(task: Task, team_size: int, *, agent_in_sandbox: bool = False) -> Limits:
     """The limits of a trial's sandbox.
 
-    `outside` says that the agents are third-party programs that run in the sandbox, and so need more
-    processes.
+    `agent_in_sandbox` says that the agents are programs that run there, and so need more processes.
     """
     per_peer = _PROCESSES_PER_PROGRAM_PEER if agent_in_sandbox else _PROCESSES_PER_PEER
     return Limits(

@@ -126,7 +126,8 @@ async def open_workspaces(
         workspaces = Workspaces(sandboxes, trial, emit)
         if settings.audit:
             try:
-                audit = await stack.enter_async_context(open_audit(audit_file, settings.team_size))
+                opening = open_audit(audit_file, settings.team_size, with_checks)
+                audit = await stack.enter_async_context(opening)
                 for number, sandbox in enumerate(sandboxes):
                     await sandbox.attach_audit(audit.control_socket.fileno(), number, with_checks)
                 workspaces.audit = audit

@@ -46,16 +46,17 @@ class SeccompAudit:
 
 
 @asynccontextmanager
-async def open_audit(file: Path, team_size: int) -> AsyncIterator[SeccompAudit]:
-    """Run a supervisor that writes one team's audit events to `file`."""
+async def open_audit(file: Path, team_size: int, with_checks: bool = False) -> AsyncIterator[SeccompAudit]:
+    """Run a supervisor that writes one team's audit events to `file`. `with_checks` is as for the filter."""
     if platform.system() != "Linux":
         raise AuditUnavailable("only Linux can tell whose command touched a file")
     file.parent.mkdir(exist_ok=True)
+    numbers = audit_filter(with_checks).numbers
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours:
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-ISc", _BOOT, json.dumps([str(file), team_size, audit_filter().numbers])),
+                *(sys.executable, "-ISc", _BOOT, json.dumps([str(file), team_size, numbers])),
                 stdin=theirs.fileno(),
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,

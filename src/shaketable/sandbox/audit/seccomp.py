@@ -80,6 +80,7 @@ def _compile(with_checks: bool) -> Filter:
     numbers = [
         (architecture, library.seccomp_syscall_resolve_name_arch(architecture, name.encode()), name)
         for architecture in architectures
-        for name in CALLS
+        for name, audited in CALLS.items()
+        if with_checks or audited.op not in CHECKS
     ]
     return Filter(program, library.seccomp_syscall_resolve_name(b"seccomp"), numbers)

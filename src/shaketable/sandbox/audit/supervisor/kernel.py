@@ -14,6 +14,7 @@ _CONTINUE = _WAKE_ON_THIS_CORE = 1
 _OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
 _PATH_MAX, _PAGE = 4096, os.sysconf("SC_PAGE_SIZE")
 _RETRIES = 100
+_LONGEST_STATUS = 1 << 20  # it lists the groups of its process, of which there can be 65,536
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _read_process = _libc.process_vm_readv
@@ -94,16 +95,30 @@ def is_past_its_call(thread: int) -> bool:
     It can't sleep, stop or end before that call is over, so any of those states shows that it has.
     """
     try:
-        with open(f"/proc/{thread}/stat", "rb", buffering=0) as file:
-            return file.read(512).rpartition(b")")[2][1:2] not in b"RD"
+        return read_start(f"/proc/{thread}/stat", 512).rpartition(b")")[2][1:2] not in b"RD"
     except OSError:
         return True
 
 
 def pid_in_sandbox(thread: int) -> int:
     """The id of a thread's process, as seen inside the sandbox."""
-    with open(f"/proc/{thread}/status", "rb", buffering=0) as status:
-        return int(status.read().partition(b"\nNStgid:")[2].partition(b"\n")[0].split()[-1])
+    status = read_start(f"/proc/{thread}/status", _LONGEST_STATUS)
+    return int(status.partition(b"\nNStgid:")[2].partition(b"\n")[0].split()[-1])
+
+
+def read_start(path: str, size: int) -> bytes:
+    """Read the start of a file in three system calls, where a file object takes up to seven."""
+    fd = open_to_read(path)
+    try:
+        return os.read(fd, size)
+    finally:
+        os.close(fd)
+
+
+def open_to_read(path: str) -> int:
+    return os.open(
+        path, os.O_RDONLY | os.O_NONBLOCK
+    )  # otherwise an agent's own lease would hold up every call
 
 
 def _last_error() -> OSError:

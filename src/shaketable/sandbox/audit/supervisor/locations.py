@@ -100,8 +100,7 @@ class Location:
             handle = os.open(self._name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self._folder.fd)
             try:
                 if stat.S_ISREG(os.fstat(handle).st_mode):
-                    with open(f"/proc/self/fd/{handle}", "rb", buffering=0, opener=_without_waiting) as file:
-                        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                    _take_a_lease(handle)
             finally:
                 os.close(handle)
         except OSError:
@@ -112,8 +111,8 @@ class Location:
 def session_of(thread: int, process: int) -> int | None:
     """The session of a process in a thread's sandbox, by that sandbox's ids, or None if there is none."""
     try:
-        with open(f"/proc/{thread}/root/proc/{process}/stat", "rb", buffering=0) as file:
-            return int(file.read(512).rpartition(b")")[2].split()[3])
+        status = kernel.read_start(f"/proc/{thread}/root/proc/{process}/stat", 512)
+        return int(status.rpartition(b")")[2].split()[3])
     except (OSError, IndexError):
         return None
 
@@ -140,8 +139,7 @@ def _content(handle: int, just_changed: bool) -> str:
     if just_changed or stamp not in _hashes:
         if len(_hashes) > _MOST_REMEMBERED:
             _hashes.clear()
-        with open(f"/proc/self/fd/{handle}", "rb", buffering=0, opener=_without_waiting) as file:
-            _hashes[stamp] = _hash(data := file.read(status.st_size))
+        _hashes[stamp] = _hash(data := kernel.read_start(f"/proc/self/fd/{handle}", status.st_size))
         if just_changed:
             OVERWRITES.remember(_hashes[stamp], data)
     return _hashes[stamp]
@@ -151,5 +149,10 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)  # otherwise an agent's own lease would hold up every call
+def _take_a_lease(handle: int) -> None:
+    """Take a read lease on a file and give it up again, or raise OSError."""
+    fd = kernel.open_to_read(f"/proc/self/fd/{handle}")
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    finally:
+        os.close(fd)

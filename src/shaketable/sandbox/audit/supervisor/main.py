@@ -21,6 +21,7 @@ class Supervisor:
     """Waits on the seccomp listeners of all running commands, and has each notification answered."""
 
     def __init__(self, file: str, team_size: int, numbers: list[tuple[int, int, str]]) -> None:
+        self._team_size = team_size
         self._journal = Journal(file, team_size)
         calls = {(architecture, number): CALLS[name] for architecture, number, name in numbers}
         self._watcher = Watcher(self._journal, calls)
@@ -58,7 +59,8 @@ class Supervisor:
             sys.exit("it ran out of open files")
         self._commands[listeners[0]] = Command(*map(int, message.split()))
         self._journal.counts["commands"] += 1
-        kernel.prefer_quick_wakes(listeners[0])
+        if self._team_size == 1:  # a team's commands would crowd onto our core, and leave others idle
+            kernel.prefer_quick_wakes(listeners[0])
         self._poll.register(listeners[0], select.EPOLLIN)
         return True
 

@@ -20,6 +20,7 @@ Recorder = Callable[[], None]
 # Reads in these folders are left out, except of paths that an agent has changed.
 _SYSTEM = tuple(b"/%s/" % top for top in b"usr lib lib32 lib64 libx32 bin sbin etc".split())
 _VIRTUAL_FOLDERS = (b"/dev/", b"/sys/", b"/proc/")
+_USUAL_DEVICES = (b"/dev/tty", b"/dev/null")
 _SHARED_MEMORY = b"/dev/shm/"
 _PROCESS = re.compile(rb"/proc/(\d+)/")
 _EXCLUSIVE = ("create", "mkdir", "link")
@@ -50,6 +51,7 @@ class Watcher:
         self._journal = journal
         self._calls = calls
         self._changed_in_system: set[bytes] = set()
+        self._has_checks = any(call.op == "check" for call in calls.values())  # only they need the next two
         self._changed_by: dict[Key, int] = {}  # the last agent to change each path
         self._changed_names: set[bytes] = set()  # the last part of each of those paths
 
@@ -57,11 +59,11 @@ class Watcher:
         """Handle the next notification on a command's listener."""
         if (notification := kernel.receive(listener)) is None:
             return
-        notification_id, thread, _, number, architecture, _ = notification[:6]
+        notification_id, thread, _, number, architecture = notification[:5]
         self.changes.thread_called_again(thread)
         unread, call = False, self._calls[architecture, number]
         try:
-            ignored = call is _OPENAT and self._reads_the_system(thread, notification[7], notification[8])
+            ignored = call is _OPENAT and self._opens_no_work(thread, notification[7], notification[8])
             recorders = [] if ignored else self._examine(command, thread, call, notification[6:])
         except OSError as error:
             recorders, unread = [], error.errno not in _BAD_ARGUMENTS
@@ -71,12 +73,13 @@ class Watcher:
             for record in recorders:
                 record()
 
-    def _reads_the_system(self, thread: int, address: int, flags: int) -> bool:
-        """Whether an `openat` only reads a system file.
+    def _opens_no_work(self, thread: int, address: int, flags: int) -> bool:
+        """Whether an `openat` only reads a system file, or opens one of the devices that every shell does.
 
         This is a fast path: nine calls in ten are these, as libc loads its libraries and locales.
         """
-        return not flags & MAY_WRITE and self._is_system_path(kernel.read_string(thread, address))
+        path = kernel.read_string(thread, address)
+        return path in _USUAL_DEVICES if flags & MAY_WRITE else self._is_system_path(path)
 
     def _is_system_path(self, path: bytes) -> bool:
         """Whether a path is in a system folder, and no agent has changed it."""
@@ -175,7 +178,7 @@ class Watcher:
             if location.path.startswith(_SYSTEM):
                 self._changed_in_system.add(location.path)
             command.changed.add(key)
-            if len(self._changed_by) < _MOST_CHANGED or key in self._changed_by:
+            if self._has_checks and (len(self._changed_by) < _MOST_CHANGED or key in self._changed_by):
                 self._changed_by[key] = command.agent
                 self._changed_names.add(os.path.basename(location.path))
             self.changes.begin(Change(key, command.agent, thread, entry), location)

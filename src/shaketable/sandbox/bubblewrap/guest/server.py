@@ -17,6 +17,7 @@ from .tap import Tap
 _HOST = 0
 _CHUNK = 1 << 20  # the most that a pipe can hold, so one read empties it
 _PATROL_SEC = 0.1
+_MANY_QUEUED, _GATHER_SEC = 100, 0.1  # this many commands take longer than this to start
 _CANNOT_RUN = 126
 
 
@@ -26,6 +27,8 @@ class Server:
     def __init__(self) -> None:
         self._poll = select.epoll()
         self._inbox = bytearray()
+        self._outbox = bytearray()
+        self._next_sending = 0.0
         self._queue: dict[int, dict[str, object]] = {}  # commands that have yet to start, by request
         self._commands: dict[int, tuple[Command, int]] = {}  # by pid, with its pipe
         self._pipes: dict[int, Command | None] = {}  # None once only background processes hold it
@@ -67,6 +70,7 @@ class Server:
                 request = next(iter(self._queue))
                 self._carry_out(request, "run", self._queue.pop(request))
             self._enforce_limits()
+            self._send_answers()
 
     def _read_requests(self) -> None:
         data = os.read(_HOST, 65536)
@@ -85,16 +89,18 @@ class Server:
                 self._carry_out(request, operation, arguments)
 
     def _carry_out(self, request: int, operation: str, arguments: dict[str, object]) -> None:
+        if operation != "run":
+            self._next_sending = 0  # only the answers of commands may wait
         if operation != "abandon":
             self._kill_abandoned()
         try:
             getattr(self, operation)(request, **arguments)
         except OSError as error:
-            _answer(request, reason=FAILED, data=str(error).encode(errors="replace"))
+            self._answer(request, reason=FAILED, data=str(error).encode(errors="replace"))
 
     def tmpfs(self, request: int, megabytes: int, inodes: int) -> None:
         """Make a tmpfs, and answer with its descriptor."""
-        _answer(request, linux.new_tmpfs(megabytes, inodes))
+        self._answer(request, linux.new_tmpfs(megabytes, inodes))
 
     def enter(
         self,
@@ -120,7 +126,7 @@ class Server:
         sys.meta_path.clear()  # from here on, any module on disk could be the agent's
         self._store, self._memory_bytes, self._processes = store, memory_mb << 20, processes
         self._next_patrol = time.monotonic() + _PATROL_SEC
-        _answer(request)
+        self._answer(request)
 
     def run(
         self,
@@ -142,7 +148,7 @@ class Server:
         except (OSError, ValueError) as error:
             # If the agent has used up the processes or removed bash, that is a result and no fault of ours.
             text = f"fork: {error.strerror}" if isinstance(error, BlockingIOError) else str(error)
-            _answer(request, _CANNOT_RUN, data=b"%s: %s\n" % (argv[0], text.encode(errors="replace")))
+            self._answer(request, _CANNOT_RUN, data=b"%s: %s\n" % (argv[0], text.encode(errors="replace")))
             return
         self._pipes[pipe] = started = Command(request, timeout, keep)
         self._commands[pid] = started, pipe
@@ -151,31 +157,31 @@ class Server:
     def socket(self, request: int) -> None:
         """Send the host a new socket on the sandbox's network."""
         handover.hand_over(self._way_out, handover.new_socket())
-        _answer(request)
+        self._answer(request)
 
     def file(self, request: int, path: str) -> None:
         """Send the host an O_PATH descriptor of a path."""
         handover.hand_over(self._way_out, os.open(path, os.O_PATH))
-        _answer(request)
+        self._answer(request)
 
     def tap(self, request: int, program: bytes, installing_call: int) -> None:
         """Audit later commands, through the supervisor's socket that the host has just sent."""
         tap = Tap(handover.take_in(self._way_out), program, installing_call)
         tap.rehearse()
         self._tap = tap
-        _answer(request)
+        self._answer(request)
 
     def resource_usage(self, request: int) -> None:
-        _answer(request, data=census.resource_usage())
+        self._answer(request, data=census.resource_usage())
 
     def pause(self, request: int) -> None:
         self._stopped_before_pause = census.pause()
-        _answer(request)
+        self._answer(request)
 
     def resume(self, request: int) -> None:
         census.resume(self._stopped_before_pause or set())
         self._stopped_before_pause = None
-        _answer(request)
+        self._answer(request)
 
     def abandon(self, request: int, abandoned: int) -> None:
         """Drop or kill the command of an earlier request. This request gets no answer."""
@@ -189,15 +195,15 @@ class Server:
             while True:
                 os.wait()
         except ChildProcessError:
-            _answer(request)
+            self._answer(request)
 
     def remove_links(self, request: int, protected: list[str], trusted: dict[str, str]) -> None:
         removed = links.remove_links_into(self._store, protected, trusted)
-        _answer(request, data=b"\0".join(os.fsencode(link) for link in removed[:100]))
+        self._answer(request, data=b"\0".join(os.fsencode(link) for link in removed[:100]))
 
     def place_link(self, request: int, path: str, target: str) -> None:
         links.place_link(path, target)
-        _answer(request)
+        self._answer(request)
 
     def _kill_abandoned(self) -> None:
         """Kill the abandoned commands together, since each kill has to look at every process."""
@@ -239,7 +245,7 @@ class Server:
                 self._pipes[pipe] = None
         ran_ms = min(int((time.monotonic() - ended.started) * 1000), 2**32 - 1)
         code = code if code >= 0 else 128 - code
-        _answer(ended.request, code, ended.killed_for, ended.total, ended.kept(), ran_ms)
+        self._answer(ended.request, code, ended.killed_for, ended.total, ended.kept(), ran_ms)
 
     def _enforce_limits(self) -> None:
         now = time.monotonic()
@@ -255,10 +261,26 @@ class Server:
         finished = time.monotonic()
         self._next_patrol = finished + min(1.0, max(_PATROL_SEC, 20 * (finished - now)))
 
+    def _answer(
+        self,
+        request: int,
+        number: int = 0,
+        reason: int = 0,
+        total: int = 0,
+        data: bytes = b"",
+        ran_ms: int = 0,
+    ) -> None:
+        self._outbox += ANSWER.pack(request, number, reason, total, ran_ms, len(data)) + data
 
-def _answer(
-    request: int, number: int = 0, reason: int = 0, total: int = 0, data: bytes = b"", ran_ms: int = 0
-) -> None:
-    frame = memoryview(ANSWER.pack(request, number, reason, total, ran_ms, len(data)) + data)
-    while frame:
-        frame = frame[os.write(_HOST, frame) :]
+    def _send_answers(self) -> None:
+        """Send the answers so far, unless many commands are waiting to start.
+
+        Then an agent's next command would only join that queue, and the host needs less CPU for answers that
+        come together. The delay is recorded as part of the agent's wait for a shell.
+        """
+        is_busy = len(self._queue) >= _MANY_QUEUED and self._stopped_before_pause is None
+        if is_busy and len(self._outbox) < _CHUNK and time.monotonic() < self._next_sending:
+            return
+        while self._outbox:
+            del self._outbox[: os.write(_HOST, self._outbox)]
+        self._next_sending = time.monotonic() + _GATHER_SEC
