@@ -44,3 +44,17 @@ def test_a_teams_trajectory_is_the_one_that_its_whole_events_give():
     written = json.loads(TrajectoryLog(transcript).as_atif(1))
     assert written == atif.to_trajectory(transcript, "episode-1", written["agent"])
     assert written["final_metrics"]["total_prompt_tokens"] == 21
+
+
+def test_a_long_trajectory_loses_nothing_to_compression():
+    transcript = [timeline.instruction_event(1, 1, "Go.")]
+    for turn in range(400):
+        reply = timeline.reply_event(2 + turn / 7, f"Turn {turn},\nin two lines: \u2028é", "m")
+        transcript += [
+            reply.model_copy(update={"usage": Usage(input_tokens=turn, output_tokens=2)}),
+            events.ToolCalled(agent=0, call=f"c{turn}", tool="bash", input="ls", eligible=True, fault=None),
+            events.ToolReturned(agent=0, call=f"c{turn}", true="a\r\nb\0", shown=None),
+        ]
+    written = json.loads(TrajectoryLog(transcript).as_atif(1))
+    assert written == atif.to_trajectory(transcript, "episode-1", written["agent"])
+    assert len(written["steps"]) == 401

@@ -22,7 +22,7 @@ from shaketable.record.log import read_log
 from shaketable.record.tally import TallyCounter
 
 _RUN_EVENTS: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)
-_ATTEMPT_EVENTS: TypeAdapter[AttemptEvent] = TypeAdapter(AttemptEvent)
+ATTEMPT_EVENTS: TypeAdapter[AttemptEvent] = TypeAdapter(AttemptEvent)
 _AUDIT_EVENT = TypeAdapter(AuditEvent)
 
 _REGRADED = ("outcome", "detail", "score", "scores", "notes")
@@ -78,7 +78,7 @@ class Record:
         Lines whose start matches `skip` are not read.
         """
         file = self.folder.transcript(trial, attempt)
-        yield from read_log(file, _ATTEMPT_EVENTS, skip) if file.exists() else ()
+        yield from read_log(file, ATTEMPT_EVENTS, skip) if file.exists() else ()
         for regrade in self.regrades.get((trial, attempt), ()):
             error = regrade.detail if regrade.outcome is Outcome.VERIFIER_ERROR else None
             scored = regrade.model_dump(include={"at", "score", "scores", "output"})

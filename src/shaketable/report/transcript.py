@@ -9,6 +9,7 @@ from typing import TypeGuard, get_args
 from pydantic_core import to_json
 
 from shaketable.core import events
+from shaketable.core.base import share_field_sets
 from shaketable.core.events import AttemptEvent, ShareSpent, SnapshotGraded, WorkspacePicked
 from shaketable.faults.tools import json_object
 from shaketable.report.faulted_calls import Call, FaultSettings, api_fault_step, describe_fault
@@ -77,6 +78,7 @@ def build_timeline(
     for event in transcript:
         timeline.began, step = timeline.began or event.at, None
         if type(event) is events.ToolCalled:
+            share_field_sets(event)
             step = _call_step(event)
             calls[event.agent, event.call] = Call(event, step)
             timeline.calls.append(calls[event.agent, event.call])
@@ -119,6 +121,7 @@ def _add_to_call(
 ) -> Step | None:
     """Keep an event with the call that it is about. Return a step if it needs one of its own."""
     if type(event) is events.ToolReturned:
+        share_field_sets(event)
         call.returned = event
     elif type(event) is events.FaultDelivered:
         copies = old_copies.pop(event.agent, []) if event.changed == "read" else []

@@ -27,10 +27,10 @@ from shaketable.report.transcript import Timeline, build_timeline
 
 _MOST_STEPS = 5000
 _GAP = Markup("<gap>")  # no name can hold this, since names are escaped
-# Two kinds of line are a third of a transcript, and are never shown, so they aren't parsed: a request after
-# the first, which repeats the results of calls, and a tool call's command that ended by itself.
+# Half of a transcript's lines are never shown, so they aren't parsed: the budget's, a request after the
+# first, which repeats the results of calls, and a tool call's command that ended by itself.
 _NOT_SHOWN = re.compile(
-    rb'\{"at":[\d.]+,"type":"(?:model_asked","agent":\d+,"request":(?!1,)'
+    rb'\{"at":[\d.]+,"type":"(?:reserved"|settled"|model_asked","agent":\d+,"request":(?!1,)'
     rb'|command_ran".*"killed_for":null,"seconds":[\d.e-]+,"output":null\}$)'
 )
 

@@ -5,7 +5,6 @@ and `AttemptContext` that they pass. What happens in an episode depends on the k
 `harbor_task`, `question_task` and `command_task`.
 """
 
-import gc
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,6 @@ from shaketable.core.events import AttemptEvent, Emit
 from shaketable.core.outcome import EndedEarly, Outcome
 from shaketable.core.plan import Trial
 from shaketable.core.sandbox import ImageFacts
-from shaketable.core.settings import LARGE_TEAM_SIZE
 from shaketable.experiment.base import Experiment
 from shaketable.faults.catalogue import with_own_kinds
 from shaketable.faults.injector import FaultInjector
@@ -125,12 +123,13 @@ async def run_attempt(spec: AttemptSpec, context: AttemptContext) -> AttemptResu
     try:
         if spec.saved_events is not None:
             return await context.task.grade_saved_work(spec, context)
-        return await context.task.run(spec, context, _build_team(spec, context))
+        team = _build_team(spec, context)
+        try:
+            return await context.task.run(spec, context, team)
+        finally:
+            team.disband()
     except (SandboxError, EndedEarly) as error:
         return AttemptResult.of_error(error)
-    finally:
-        if spec.trial.condition.settings.team_size >= LARGE_TEAM_SIZE:
-            gc.collect()  # its objects refer to each other, and would stay during the next trial
 
 
 def _build_team(spec: AttemptSpec, context: AttemptContext) -> Team:

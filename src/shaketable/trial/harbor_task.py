@@ -143,6 +143,8 @@ class HarborAttempt:
         for episode in range(1, len(self.prepared.task.episodes) + 1):
             ended, graded = await self._run_episode(team, episode)
             endings += ended
+            if episode == len(self.prepared.task.episodes):
+                team.disband()
             grades.append(await self._review(graded or await self._grade(episode)))
             if self._ends_the_task(grades[-1]):
                 break

@@ -1,5 +1,6 @@
 """Run a trial's agents side by side through one episode. A lone agent is a team of one."""
 
+import gc
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from shaketable.core.concurrency import task_group
 from shaketable.core.errors import SandboxError
 from shaketable.core.events import AgentEnded, AgentLaunched, AttemptEvent, Emit
 from shaketable.core.outcome import EndedEarly, NeverStarted, Outcome
-from shaketable.core.settings import Settings
+from shaketable.core.settings import LARGE_TEAM_SIZE, Settings
 from shaketable.faults.injector import FaultInjector
 from shaketable.faults.stale_files import StaleFiles
 from shaketable.gateway.request import Clock
@@ -58,6 +59,12 @@ class Team:
                 for n, member in enumerate(self.members)
             ]
         return [task.result() for task in tasks]
+
+    def disband(self) -> None:
+        """Free the members and their conversations, so that grading and the report can reuse the memory."""
+        self.members.clear()
+        if self._settings.team_size >= LARGE_TEAM_SIZE:
+            gc.collect()  # their objects refer to each other
 
     async def _run_member(
         self,

@@ -4,17 +4,18 @@ It is made from the events that the gateway recorded, and never from anything th
 """
 
 import importlib.metadata
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain
-from typing import Any
 
 from pydantic_core import to_json
 
 from shaketable.core import events
-from shaketable.core.base import Event, Json, share_field_sets
+from shaketable.core.base import Json
 from shaketable.core.events import AttemptEvent, Emit
 from shaketable.formats import atif
+from shaketable.record.reading import ATTEMPT_EVENTS
 
 TRAJECTORY_PATH = "/logs/agent/trajectory.json"
 
@@ -23,6 +24,7 @@ _NEEDED = (
     *(events.ToolCalled, events.ToolReturned, events.FaultDelivered),
 )
 _WITHOUT_BULK: Json = {"items": [], "envelope": {}}
+_EVENTS_IN_A_BATCH = 500
 
 
 def is_in_trajectory(event: AttemptEvent) -> bool:
@@ -33,10 +35,14 @@ def is_in_trajectory(event: AttemptEvent) -> bool:
 
 
 class TrajectoryLog:
-    """Keeps the events of one attempt from which its trajectories are made."""
+    """Keeps the events of one attempt from which its trajectories are made.
+
+    A large team has very many, so all but the latest are compressed.
+    """
 
     def __init__(self, earlier: Iterable[AttemptEvent] = ()) -> None:
-        self._kept: list[tuple[Any, ...]] = []  # each event's class, and then the values of its fields
+        self._batches: list[bytes] = []  # each has a line of JSON for each of its events
+        self._latest: list[AttemptEvent] = []
         for event in earlier:
             self._keep(event)
 
@@ -51,12 +57,12 @@ class TrajectoryLog:
 
     def as_atif(self, episode: int, timed_snapshot: int | None = None) -> bytes:
         """Return an episode's trajectory, up to its end or to the timed snapshot with this number."""
-        has_model = any(kind is events.ModelAnswered for kind, *_ in self._kept_of(episode, timed_snapshot))
+        has_model = any(one.type == "model_answered" for one in self._events_of(episode, timed_snapshot))
         own = (
-            _as_event(kept)
-            for kept in self._kept_of(episode, timed_snapshot)
+            event
+            for event in self._events_of(episode, timed_snapshot)
             # A program is started by a command, which is none of its own calls and follows its last reply.
-            if not (has_model and kept[0] is events.CommandRan)
+            if not (has_model and isinstance(event, events.CommandRan))
         )
         # An agent that did nothing gets a trajectory that holds the instruction alone.
         launched = events.AgentLaunched(agent=0, due_sec=0, late_sec=0)
@@ -68,36 +74,25 @@ class TrajectoryLog:
         return to_json(document)
 
     def _keep(self, event: AttemptEvent) -> None:
-        """Keep an event as a tuple, which takes a third of the memory. A large team has very many."""
         if not is_in_trajectory(event):
             return
-        fields = vars(event)
-        if isinstance(event, events.ModelAnswered):
-            fields = fields | _WITHOUT_BULK
-            if event.usage:
-                share_field_sets(event.usage)
-        self._kept.append((type(event), *map(fields.get, _field_names(type(event)))))
+        is_reply = isinstance(event, events.ModelAnswered)
+        self._latest.append(event.model_copy(update=_WITHOUT_BULK) if is_reply else event)
+        if len(self._latest) == _EVENTS_IN_A_BATCH:
+            self._batches.append(zlib.compress(b"\n".join(map(to_json, self._latest)), level=1))
+            self._latest = []
 
-    def _kept_of(self, episode: int, timed_snapshot: int | None) -> Iterator[tuple[Any, ...]]:
+    def _events_of(self, episode: int, timed_snapshot: int | None) -> Iterator[AttemptEvent]:
+        lines = (line for batch in self._batches for line in zlib.decompress(batch).split(b"\n"))
         current = None
-        for kept in self._kept:
-            if kept[0] is events.EpisodeStarted:
-                current = _as_event(kept).episode
+        for event in chain(map(ATTEMPT_EVENTS.validate_json, lines), self._latest):
+            if isinstance(event, events.EpisodeStarted):
+                current = event.episode
             if current != episode:
                 continue
-            if kept[0] is events.SnapshotTaken and _as_event(kept).number == timed_snapshot:
+            if isinstance(event, events.SnapshotTaken) and event.number == timed_snapshot:
                 return
-            yield kept
-
-
-def _as_event(kept: tuple[Any, ...]) -> Any:
-    kind, *values = kept
-    return kind(**dict(zip(_field_names(kind), values, strict=True)))
-
-
-@cache
-def _field_names(kind: type[Event]) -> tuple[str, ...]:
-    return tuple(kind.model_fields)
+            yield event
 
 
 @cache

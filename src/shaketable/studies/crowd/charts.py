@@ -302,18 +302,21 @@ def _plot_places(axes: "Axes", events: list[AuditEvent], began: float, seconds: 
         return
     counts = [[len(visitors.get((name, step), ())) for step in range(_BINS)] for name in shown]
     most = max(2, *map(max, counts))
-    image = axes.imshow(
+    # As an image, these few cells would take 15 MB to enlarge.
+    cells = axes.pcolormesh(
+        [seconds * step / _BINS for step in range(_BINS + 1)],
+        [line - 0.5 for line in range(len(shown) + 1)],
         counts,
-        extent=(0, seconds, len(shown) - 0.5, -0.5),
-        aspect="auto",
-        interpolation="nearest",
+        edgecolors="face",  # or a browser would show a seam between neighbours
+        linewidth=0.3,
         norm=LogNorm(1, most),
         cmap=LinearSegmentedColormap.from_list("crowding", ["#d5ece3", "#2a9d7c", "#06281f"]),
     )
+    axes.set_ylim(len(shown) - 0.5, -0.5)
     axes.hlines([line - 0.5 for line in range(1, len(shown))], 0, seconds, color="white", linewidth=2)
     ticks = sorted({1, round(most**0.5), most})
     bar = axes.figure.colorbar(
-        image, cax=axes.inset_axes((1.012, 0, 0.012, 1)), ticks=ticks, format="{x:,.0f}"
+        cells, cax=axes.inset_axes((1.012, 0, 0.012, 1)), ticks=ticks, format="{x:,.0f}"
     )
     bar.ax.tick_params(which="both", length=0, labelsize=8)
     bar.minorticks_off()
