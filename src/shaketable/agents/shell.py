@@ -85,12 +85,11 @@ class _Tools:
 
     async def result_of(self, call: ToolCall) -> str:
         """Run one tool call, and return the text of its result."""
-        if not self.can_run(call):
-            return _MALFORMED_WITH_MCP if self._served else _MALFORMED
         seconds = self._context.settings.agent_args.command_timeout_sec
-        if call.name in self._served:
+        if call.name in self._served and self.can_run(call):
             return await self._call_server(call, seconds)
-        command = bash_tool.command_of(call) or ""
+        if not self._has_bash or (command := bash_tool.command_of(call)) is None:
+            return _MALFORMED_WITH_MCP if self._served else _MALFORMED
         done = await self._context.run_command(self._sandbox, command, record_output=False)
         reason = done.killed_for and _KILL_REASONS[done.killed_for].format(seconds=seconds)
         note = f"\n[Killed: {reason}.]" if reason else ""
@@ -125,7 +124,8 @@ async def _loop(context: AgentContext, tools: _Tools, history: list[Json]) -> No
     for _ in range(turns):
         reply = await context.client.complete_with_retries(_request(context, tools, history))
         calls = calls_in(dialect, reply.items)
-        malformed = 0 if any(map(tools.can_run, calls)) else malformed + 1
+        runnable = set(filter(tools.can_run, calls))
+        malformed = 0 if runnable else malformed + 1
         # A reply that was cut short can still be acted on, if it holds a whole call.
         if (ending := ending_for(reply)) and (reply.stop == "refusal" or malformed):
             raise ending
@@ -135,7 +135,8 @@ async def _loop(context: AgentContext, tools: _Tools, history: list[Json]) -> No
             raise EndedEarly(
                 Outcome.INVALID_OUTPUT, f"{malformed} turns in a row held no call that could run"
             )
-        history += dialect.map_calls(reply.items, tools.with_valid_json)
+        is_valid = all(call in runnable and call.arguments.strip() for call in calls)
+        history += reply.items if is_valid else dialect.map_calls(reply.items, tools.with_valid_json)
         results = []
         try:
             for call in calls:

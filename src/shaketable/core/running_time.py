@@ -32,6 +32,10 @@ class _StopDetector:
 
     def read(self) -> tuple[float, float]:
         """Return the system's monotonic time, and the seconds of all stops up to then."""
+        # Nearly always no gap can have begun since the last tick, and then the lock isn't needed.
+        last, stopped, reading = self._last, self._stopped, time.monotonic()
+        if reading - last < _TICK_SEC:
+            return reading, stopped
         with self._lock:
             reading = time.monotonic()
             if (gap := reading - self._last) >= _TICK_SEC:

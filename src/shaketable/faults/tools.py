@@ -110,8 +110,9 @@ class TemplatedShellAdapter(ShellAdapter):
         found = self._pattern.fullmatch(raw.text)
         fields = found.groupdict() if found else {}
         output = fields.get("output", raw.text)
-        with suppress(KeyError, ValueError):
-            output = json.loads(fields["output_json"])
+        if "output_json" in fields:
+            with suppress(ValueError):
+                output = json.loads(fields["output_json"])
         return ToolResult(output, int(fields.get("exit_code", raw.is_error or 0)))
 
     def write(self, result: ToolResult, like: RawResult) -> RawResult:

@@ -287,7 +287,7 @@ def judge_reply(model: Model, dialect: Dialect, body: Json, limit: int | None) -
     text, has_call = dialect.text(reply.items).strip(), _has_whole_call(dialect, reply)
     # A pattern that was meant for errors mustn't catch an ordinary reply.
     unusual = [reason] if codes.isdisjoint((*_END_REASONS, *_LENGTH_REASONS)) else []
-    if reason and (outcome := _own_outcome(model.outcomes, [reason, *codes], unusual)):
+    if reason and model.outcomes and (outcome := _own_outcome(model.outcomes, [reason, *codes], unusual)):
         stop = _STOP_OF_OUTCOME.get(outcome)
         return replace(reply, stop=stop) if stop else _finish_error(reason, text)
     if reply.stop != "end":
@@ -364,17 +364,18 @@ def _words(facts: ErrorFacts) -> str:
     return _snake_case("\n".join([*facts.codes, " ".join(message.split())])).replace("_", " ")
 
 
-def _split_codes(reason: object) -> set[str]:
+def _split_codes(reason: object) -> frozenset[str]:
     """Split a reason into codes. Gemini gives two at once, as in "content_filter: RECITATION"."""
-    return {_snake_case(part.strip()) for part in f"{reason or ''!s:.200}".split(":")}
-
-
-def _failure_rule(codes: set[str]) -> Rule | None:
-    return _failure_rule_of(frozenset(codes))
+    return _codes_in(f"{reason or ''!s:.200}")
 
 
 @lru_cache(maxsize=64)  # nearly every reply has one of a few finish reasons
-def _failure_rule_of(codes: frozenset[str]) -> Rule | None:
+def _codes_in(reason: str) -> frozenset[str]:
+    return frozenset(_snake_case(part.strip()) for part in reason.split(":"))
+
+
+@lru_cache(maxsize=64)
+def _failure_rule(codes: frozenset[str]) -> Rule | None:
     return next((rule for rule in _BY_CODE if rule.applies({200, _NO_STATUS}, set(codes), "")), None)
 
 

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Literal, cast
 from urllib.parse import quote, unquote_to_bytes
 
 from shaketable.core.errors import SandboxError
@@ -171,9 +171,9 @@ def pack_files(files: Iterable[tuple[Path, str]], archive: Path, modes: dict[str
     return archive
 
 
-def add_to_archive(archive: Path, contents: Mapping[str, bytes]) -> Path:
-    """Add files with these names and contents to an archive, which is made if it doesn't exist."""
-    with tarfile.open(archive, "a") as target:
+def add_to_archive(archive: Path, contents: Mapping[str, bytes], mode: Literal["a", "w"] = "a") -> Path:
+    """Add files with these names and contents to an archive, or with the mode "w" to a new one."""
+    with tarfile.open(archive, mode) as target:
         for name, content in contents.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)

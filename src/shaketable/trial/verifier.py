@@ -121,8 +121,8 @@ class Verifier:
         private = {_TESTS: await sandbox.folder(self.tests)} if self.tests else {}
         private[_LOGS] = await sandbox.folder()
         command = f"{_TESTS}/test.sh" if self.tests else f"chmod +x {_TESTS}/test.sh 2>&-; {_TESTS}/test.sh"
-        with tempfile.TemporaryDirectory() as scratch:
-            private[PRIVATE_MOUNT] = await self._link_files(sandbox, Path(scratch, "files.tar"))
+        with tempfile.NamedTemporaryFile() as scratch:
+            private[PRIVATE_MOUNT] = await self._link_files(sandbox, Path(scratch.name))
             done = await sandbox.run(
                 command, timeout_sec=self.timeout_sec, env=self.env, private=private, user=self.user
             )
@@ -152,7 +152,7 @@ class Verifier:
         for path in self.files:
             await sandbox.place_link(path, f"{PRIVATE_MOUNT}/{posixpath.basename(path)}")
         contents = {posixpath.basename(path): content for path, content in self.files.items()}
-        return await sandbox.folder(add_to_archive(archive, contents))
+        return await sandbox.folder(add_to_archive(archive, contents, "w"))
 
 
 class BadReward(Exception):

@@ -29,6 +29,8 @@ from shaketable.sandbox.cache import cache_root, cached
 LAYERS = "/layers"  # where process 1 finds the cache, until it moves into the task's root
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
 _GUEST = Path(__file__).parent / "guest"
+# Collecting garbage during the imports would find none, and take half a millisecond.
+_BOOT = "import gc; gc.disable(); from guest.server import Server; gc.freeze(); gc.enable(); Server().serve()"
 _LARGEST_ANSWER = 1 << 20
 
 End = TypeVar("End", socket.socket, BinaryIO)
@@ -273,13 +275,15 @@ def _arguments(guest: Path, network: bool) -> list[str]:
 
 @functools.cache
 def _guest_key() -> str:
-    return "guest-" + digest(sys.version, [file.read_text() for file in sorted(_GUEST.glob("*.py"))])[:16]
+    return (
+        "guest-" + digest(sys.version, _BOOT, [file.read_text() for file in sorted(_GUEST.glob("*.py"))])[:16]
+    )
 
 
 async def _compile_guest(entry: Path) -> None:
     for file in _GUEST.glob("*.py"):
         py_compile.compile(str(file), str(entry / "guest" / f"{file.stem}.pyc"), file.name, doraise=True)
-    (entry / "boot").write_text("from guest.server import Server\nServer().serve()\n")
+    (entry / "boot").write_text(_BOOT)
 
 
 async def _readable(fd: int) -> None:

@@ -37,6 +37,7 @@ from shaketable.sandbox.bubblewrap.store import Store, workspace_mb
 
 MOST_FILES = 200_000
 _GRADING_DISK_FACTOR = 2  # grading gets this many times the agent's disk, so a full one can be graded
+_SMALL_ARCHIVE_BYTES = 20 << 10  # up to this size, handing it to a thread takes longer than unpacking it
 _KILL_REASONS: dict[int, KillReason] = {
     protocol.KILLED_FOR_TIMEOUT: "timeout",
     protocol.KILLED_FOR_MEMORY: "memory",
@@ -179,7 +180,9 @@ class BubblewrapSandbox:
 
     async def folder(self, archive: Path | None = None) -> "_Tmpfs":
         tmpfs = await self._tmpfs()
-        if archive:
+        if archive and archive.stat().st_size <= _SMALL_ARCHIVE_BYTES:
+            tmpfs.fill(archive)
+        elif archive:
             await in_thread(tmpfs.fill, archive)
         return tmpfs
 
