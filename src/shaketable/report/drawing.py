@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from shaketable.analysis.findings import Chart
+from shaketable.core.base import Json
 from shaketable.report import figures
 
 if TYPE_CHECKING:
@@ -24,7 +25,10 @@ _STYLE = {
     "font.size": 10,
     "lines.solid_capstyle": "butt",  # any other cap draws an interval longer than it is
 }
-_METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None, "Creator": None}, "png": {"Software": None}}
+_SAVING: dict[str, Json] = {
+    "svg": {"metadata": {"Date": None, "Creator": None}},
+    "png": {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}},  # half the default's time
+}
 _NO_FONT = (
     "A number in square brackets stands for text that no installed font has.\nThe SVG file has the text."
 )
@@ -54,6 +58,10 @@ def render(chart: Chart, label: str = "") -> dict[str, bytes]:
             label = figures.wrapped(label, int(width * _LABEL_CHARACTERS_PER_INCH))
             figure.text(0.012, 1 + 0.08 / height, label, size=8.5, color="#7a4b00", in_layout=False)
             above = _LABEL_LINE_INCHES * (2 + label.count("\n"))
+        # Laid out once, here. `savefig` would draw the whole figure an extra time to do so.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
         for kind in IMAGE_FORMATS:
             if kind == "png" and unwritable:
                 _number_gaps(figure, unwritable)
@@ -61,8 +69,7 @@ def render(chart: Chart, label: str = "") -> dict[str, bytes]:
                 below = 2 * _LABEL_LINE_INCHES
             frame = Bbox.from_extents(0, -below, width, height + above) if above or below else None
             image = io.BytesIO()
-            figure.savefig(image, format=kind, dpi=_PNG_DPI, bbox_inches=frame, metadata=_METADATA[kind])
-            figure.set_layout_engine(None)  # so that the next format keeps this layout
+            figure.savefig(image, format=kind, dpi=_PNG_DPI, bbox_inches=frame, **_SAVING[kind])
             images[kind] = image.getvalue()
     return images
 

@@ -32,6 +32,8 @@ _RESOURCES: dict[str, _Resource] = {
 _SPREAD = 0.012  # the share of the x axis by which curves are offset, so that intervals don't overlap
 
 _PLACES, _BINS = 10, 80  # the rows (files or folders) and columns (time steps) of the heat map
+_MOST_VECTOR_MARKS = 1000  # more are drawn as one image, which keeps the SVG file small
+_SHADES = 40  # from 50 on, Matplotlib draws the colour bar as an image, which is slow
 _EVENT_COLOURS = {  # in the order of drawing
     "read, listed or tried": "#b9c2cc",
     "changed": "#0b5cad",
@@ -228,7 +230,6 @@ def _draw_timeline(record: Record, run: TeamRun, name: str, figure: "Figure") ->
     ]
     began, ended = episode.span
     seconds = max(ended - began, 0.001)
-    figure.set_dpi(170)
     figure.suptitle(shortened(name, 90), x=0.008, ha="left", fontsize=11, fontweight="bold")
     panels = figure.subplots(6, 1, sharex=True, height_ratios=(7, 4.6, 1, 1, 1, 1))
     for axes in panels:
@@ -249,13 +250,14 @@ def _plot_agents(axes: "Axes", events: list[AuditEvent], run: TeamRun, began: fl
     marks: dict[str, list[AuditEvent]] = defaultdict(list)
     for event in events:
         marks[categories.get(event.n) or (changed if event.changes else read)].append(event)
+    many = len(events) > _MOST_VECTOR_MARKS
     height = min(14, max(1.1, 130 / size))
     for category, colour in _EVENT_COLOURS.items():
         xs, ys = (
             [event.at - began for event in marks[category]],
             [event.agent + 1 for event in marks[category]],
         )
-        axes.plot(xs, ys, "|", color=colour, markersize=height, markeredgewidth=1.1, rasterized=True)
+        axes.plot(xs, ys, "|", color=colour, markersize=height, markeredgewidth=1.1, rasterized=many)
     for number, label in enumerate(run.first_overwrites, start=1):
         # The first overwrites often come close together, so their numbers stand in a row above the panel.
         axes.annotate(
@@ -277,12 +279,13 @@ def _plot_agents(axes: "Axes", events: list[AuditEvent], run: TeamRun, began: fl
         )
     axes.set_ylim(size + 0.5 + size / 100, 0.5 - size / 100)
     axes.yaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
-    axes.set_title("Each agent", loc="left", fontsize=10)
+    axes.set_title("Each agent", loc="left", fontsize=10, y=1)  # finding its own place is slow
     axes.grid(visible=False, axis="y")
 
 
 def _plot_places(axes: "Axes", events: list[AuditEvent], began: float, seconds: float) -> None:
     """Draw a heat map of how many agents were at each of the busiest files and folders over time."""
+    from matplotlib.collections import PolyCollection
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
     events = [event for event in events if event.op != "list"]
@@ -295,23 +298,25 @@ def _plot_places(axes: "Axes", events: list[AuditEvent], began: float, seconds: 
     for (name, _), agents in visitors.items():
         crowding[name] += len(agents)
     shown = sorted(name for name, _ in crowding.most_common(_PLACES))
-    axes.set_title("Agents at each place", loc="left", fontsize=10)
+    axes.set_title("Agents at each place", loc="left", fontsize=10, y=1)
     axes.grid(visible=False)
     axes.set_yticks(range(len(shown)), [shortened(name, 34) for name in shown], fontsize=8)
     if not shown:
         return
-    counts = [[len(visitors.get((name, step), ())) for step in range(_BINS)] for name in shown]
-    most = max(2, *map(max, counts))
+    lines = {name: line for line, name in enumerate(shown)}
+    counts = {(step, lines[name]): len(agents) for (name, step), agents in visitors.items() if name in lines}
+    most, width = max(2, *counts.values()), seconds / _BINS
+    corners = ((0, -0.5), (1, -0.5), (1, 0.5), (0, 0.5))
     # As an image, these few cells would take 15 MB to enlarge.
-    cells = axes.pcolormesh(
-        [seconds * step / _BINS for step in range(_BINS + 1)],
-        [line - 0.5 for line in range(len(shown) + 1)],
-        counts,
+    cells = PolyCollection(
+        [[((step + x) * width, line + y) for x, y in corners] for step, line in counts],
+        array=list(counts.values()),
         edgecolors="face",  # or a browser would show a seam between neighbours
         linewidth=0.3,
         norm=LogNorm(1, most),
-        cmap=LinearSegmentedColormap.from_list("crowding", ["#d5ece3", "#2a9d7c", "#06281f"]),
+        cmap=LinearSegmentedColormap.from_list("crowding", ["#d5ece3", "#2a9d7c", "#06281f"], _SHADES),
     )
+    axes.add_collection(cells)
     axes.set_ylim(len(shown) - 0.5, -0.5)
     axes.hlines([line - 0.5 for line in range(1, len(shown))], 0, seconds, color="white", linewidth=2)
     ticks = sorted({1, round(most**0.5), most})
