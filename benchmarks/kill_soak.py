@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 import shaketable
-from shaketable import api
+from shaketable import outputs
 from shaketable.budget import client
 from shaketable.budget.ledger import LedgerTransaction
 from shaketable.gateway.http_provider import HttpProvider
@@ -257,7 +257,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--break", dest="broken", choices=["holds", "resuming"], help="show that it can fail")
     options = parser.parse_args()
-    api.write_site = lambda *_, **__: None  # drawing a report takes longer than a run lives
+    outputs.write_site = lambda *_, **__: None  # drawing a report takes longer than a run lives
     with tempfile.TemporaryDirectory() as scratch, Server(("127.0.0.1", 0), BillingModel) as server:
         FORKS.Process(target=server.serve_forever, daemon=True).start()
         folder = Path(scratch)

@@ -28,7 +28,7 @@ WARM_UP = 10
 SHORT, LONG = (110, 2), (30, 30)  # trials, and the calls of each
 RECORD_SIZES = (2000, 10_000)
 # What a run does after its last trial. The made-up record has no transcripts, so their pages come cheap.
-WIND_UP = "import sys, shaketable.api as a; a.write_run_outputs(a.RunFolder(a.Path(sys.argv[1])))"
+WIND_UP = "import sys, shaketable.outputs as o; o.write_run_outputs(o.RunFolder(o.Path(sys.argv[1])))"
 
 
 class Meter(Progress):

@@ -90,4 +90,4 @@ def provider(empty_ledger):
 @pytest.fixture
 def no_pages(monkeypatch):
     """Drawing takes longer than a small run of question tasks does."""
-    monkeypatch.setattr("shaketable.api.write_site", lambda *_, **__: None)
+    monkeypatch.setattr("shaketable.outputs.write_site", lambda *_, **__: None)

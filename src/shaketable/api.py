@@ -7,57 +7,53 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shaketable.agents.base import AGENTS, Agent
-from shaketable.agents.chat import ChatAgent
-from shaketable.analysis.dataset import Dataset
 from shaketable.analysis.findings import Findings, write_findings, write_results
 from shaketable.analysis.gate import GateResult, gate
-from shaketable.analysis.labels import with_labels
 from shaketable.analysis.results import Summary
 from shaketable.analysis.summary import summarise
 from shaketable.budget.statement import Budget, change_limit, settle_lost, statement, statements
 from shaketable.core.base import Json
 from shaketable.core.concurrency import run_in_new_loop
 from shaketable.core.errors import SandboxError, ShaketableError
-from shaketable.core.plan import TaskDefaults
 from shaketable.core.progress import Progress
 from shaketable.core.userfile import read_toml, validate
 from shaketable.experiment.base import STARTERS, Experiment
 from shaketable.experiment.loading import experiment_from, load_experiment
-from shaketable.experiment.one_task import experiment_for_check, parse_task
+from shaketable.experiment.one_task import experiment_for_check
 from shaketable.experiment.schema import ExperimentFile
-from shaketable.experiment.task_sets import SetContext, entry_for_task, is_set
-from shaketable.formats.csv_table import write_csv, write_rows
+from shaketable.experiment.task_sets import SetContext, is_set
+from shaketable.formats.csv_table import write_csv
 from shaketable.formats.harbor_export import write_job
 from shaketable.formats.imported import ReadOptions
-from shaketable.formats.opening import dataset_from_record, open_sources
 from shaketable.judges.judge import JudgeRequest, JudgeResult, judge
+from shaketable.outputs import (
+    PathLike,
+    Paths,
+    Results,
+    findings_of,
+    read,
+    update_report,
+    write_batches,
+    write_report_files,
+    write_run_outputs,
+)
 from shaketable.record.judging import JudgingFolder
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record, read_so_far
 from shaketable.record.writing import lock_run_folder
 from shaketable.replay.gates import run_gates
 from shaketable.replay.regrade import regrade
-from shaketable.replay.reopening import sets_of_run
+from shaketable.replay.reopening import find_task, sets_of_run
 from shaketable.replay.replay import Replay, replay
 from shaketable.report import listing
-from shaketable.report.bundle import bundle_name, omissions, write_bundle
-from shaketable.report.contents import Report, build_report
-from shaketable.report.contract import contract_of
-from shaketable.report.evaluation import select_task
 from shaketable.report.gate_output import gate_junit, gate_markdown
-from shaketable.report.labels import label_findings
-from shaketable.report.live import PROGRESS_FILE, LiveReport
-from shaketable.report.public import check_shown, public_report
-from shaketable.report.site import write_site
-from shaketable.report.sweeps import sweep_findings
+from shaketable.report.live import LiveReport
 from shaketable.run.account import reconcile_budget
 from shaketable.run.approval import describe_downloads
 from shaketable.run.cluster.driver import open_cluster
@@ -71,23 +67,16 @@ from shaketable.studies.base import Study
 from shaketable.studies.catalogue import (
     DEFAULT_STUDY,
     find_study,
-    study_findings,
     study_resources,
     study_sizing,
 )
-from shaketable.tasks.checks import Gate, TaskCheck, load_check
-from shaketable.tasks.task import Task
+from shaketable.tasks.checks import Gate, TaskCheck
 
 if TYPE_CHECKING:
     from shaketable.replay.explanation import Explanation
 
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Sequence[PathLike]
-Results = tuple[Summary, list[Findings]]
 MAX_JOBS = 1000
 DEMO_JOBS = 8  # scripted trials spend much of their time in injected delays
-
-_GRADING_SETTINGS = {"primary_score", "pass_threshold", "grading", "task_args", "base_image"}
 
 
 def plan_experiment(file: PathLike, *, pilot: PathLike | None = None, drop: float | None = None) -> Preview:
@@ -169,7 +158,7 @@ def export_results(
     if harbor is None and csv is None and batches is None:
         raise ShaketableError("Say where to write: --harbor DIR, --csv FILE or --batches FILE.")
     dataset = read(paths, options)
-    writers = ((write_job, harbor), (write_csv, csv), (_write_batches, batches))
+    writers = ((write_job, harbor), (write_csv, csv), (write_batches, batches))
     return [write(dataset, Path(target)) for write, target in writers if target is not None]
 
 
@@ -320,21 +309,8 @@ def _experiment_file(named: PathLike) -> Path:
     return Path(named, "experiment.toml") if Path(named).is_dir() else Path(named)
 
 
-def read(paths: Paths, options: ReadOptions | None = None) -> Dataset:
-    """Read run folders, Harbor jobs, Inspect logs or CSV files into one dataset."""
-    every = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return open_sources([Path(path) for path in every], options or ReadOptions())
-
-
 def preview_of(experiment: Experiment, pilot: PathLike | None, drop: float | None) -> Preview:
     return preview(experiment, read_record(Path(pilot)) if pilot else None, drop, study_sizing)
-
-
-def results_of(paths: Paths, options: ReadOptions | None = None) -> Results:
-    """Read results, and return their summary and the findings of any study that applies."""
-    dataset = read(paths, options)
-    summary = summarise(dataset)
-    return summary, _findings_of(dataset, summary)
 
 
 def _default_out(name: str) -> Path:
@@ -387,23 +363,15 @@ async def check_task_async(
     task: PathLike | Json, run: PathLike | None, seed: int, settings: Json, progress: Progress
 ) -> TaskCheck:
     dataset = read(run) if run else None
-    entry, context = (task, SetContext()) if isinstance(task, dict) else _find_task(task, dataset)
+    entry, context = (
+        (task, SetContext()) if isinstance(task, dict) else find_task(task, dataset, study_resources())
+    )
     experiment = experiment_for_check(
         entry, seed, settings, study_resources(), replace(context, progress=progress)
     )
     for line in describe_downloads(experiment):
         progress.notice(line)
     return await run_gates(experiment, dataset, progress)
-
-
-def _find_task(task: PathLike, dataset: Dataset | None) -> tuple[str | Json, SetContext]:
-    """Read a command's TASK, which may also be the name of a task that one of the runs downloaded."""
-    name = os.fspath(task)
-    for record in (source.record for source in (dataset.sources if dataset else ()) if source.record):
-        for one in record.plan.task_sets:
-            if one.git and name in one.tasks and not os.path.isdir(name):
-                return entry_for_task(one, name), sets_of_run(record, study_resources())
-    return parse_task(name), SetContext()
 
 
 async def check_one_of_many(
@@ -436,7 +404,7 @@ async def explain_trial_async(
     # The trial's page shows the answer. If a run holds the folder, it writes that page when it ends.
     if record.folder.report.is_dir():
         with suppress(ShaketableError), lock_run_folder(record.folder):
-            write_site(_analysed_report(read(record.folder.path)), record.folder.report, reuse=True)
+            update_report(record.folder.path)
     return explanation
 
 
@@ -455,7 +423,7 @@ async def judge_run_async(
             dataset, folder = read(path), JudgingFolder.of(path, ours=False)
             summary = summarise(dataset)
             write_results(folder, dataset.rows, summary)
-            write_findings(folder, findings := _findings_of(dataset, summary))
+            write_findings(folder, findings := findings_of(dataset, summary))
     return JudgeResult(summary=summary, calls=calls, stopped=stopped, sample=sample), findings
 
 
@@ -467,155 +435,3 @@ async def regrade_run_async(
         file, replaced = (Path(path) if path else None for path in (experiment, overrides))
         await regrade(read_record(folder.path), file, replaced, study_resources(), progress)
         return write_run_outputs(folder)
-
-
-def write_report_files(
-    paths: Paths,
-    out: PathLike | None,
-    options: ReadOptions | None,
-    progress: Progress,
-    *,
-    public: bool,
-    task: PathLike | None,
-    bundle: bool,
-    show: str | Sequence[str] = (),
-) -> list[Path]:
-    """Do what `write_report` does, and return the first page followed by the bundle, if any."""
-    if bundle and public:
-        raise ShaketableError("A bundle holds the task's answers, so it is never part of a public site.")
-    if bundle and task is None:
-        raise ShaketableError("A bundle is of one task. Name it with --task.")
-    shown = check_shown(show)
-    if shown and not (public and task is not None):
-        raise ShaketableError("--show adds to a task's public evaluation, so it needs --public and --task.")
-    dataset, evaluated = read(paths, options), None
-    if task is None:
-        report = _analysed_report(dataset, options)
-    else:
-        entry, context = _find_task(task, dataset)
-        with_settings = partial(experiment_for_check, entry, 0, resources=study_resources(), context=context)
-        (evaluated,) = with_settings({}).tasks.values()
-        for one in omissions(evaluated) if bundle else ():
-            caution = " The trials could read it, so a reviewer's results may differ." * one.is_used
-            progress.notice(f"Left out of the bundle: {one.name}, which {one.why}.{caution}")
-        report = _report_of_task(dataset, evaluated, with_settings, options, progress)
-    target = Path(out or _default_site(report, options, public=public))
-    if report.interim and (target / PROGRESS_FILE).is_file():
-        report = replace(report, live=True)  # so that a page which is open goes on following the run
-    index = write_site(public_report(report, shown) if public else report, target)
-    return [index, write_bundle(report, evaluated, target)] if bundle and evaluated else [index]
-
-
-def write_run_outputs(folder: RunFolder) -> Results:
-    """Derive a run's results, findings and report from its record, and write them in its folder."""
-    dataset = with_labels(dataset_from_record(read_record(folder.path)))
-    summary = summarise(dataset)
-    write_results(folder, dataset.rows, summary)
-    findings = _findings_of(dataset, summary)
-    write_findings(folder, findings)
-    write_site(report_of_results(dataset, summary, findings), folder.report, reuse=True)
-    return summary, findings
-
-
-def write_interim_report(run: Path) -> None:
-    """Update the report of a run that is going on. Nothing else in its folder is written."""
-    write_site(replace(_analysed_report(read(run)), live=True), RunFolder(run).report, reuse=True)
-
-
-def _analysed_report(dataset: Dataset, options: ReadOptions | None = None) -> Report:
-    """Analyse results, and gather the content of their report."""
-    summary = summarise(dataset)
-    return report_of_results(dataset, summary, _findings_of(dataset, summary), options)
-
-
-def report_of_results(
-    dataset: Dataset, summary: Summary, findings: list[Findings], options: ReadOptions | None = None
-) -> Report:
-    """Gather the content of an ordinary report, with any saved checks of its tasks."""
-    return build_report(dataset, summary, findings, _saved_checks(dataset), _flags(options))
-
-
-def _findings_of(dataset: Dataset, summary: Summary) -> list[Findings]:
-    return [
-        *(sweep_findings(summary) if dataset.record else ()),
-        *study_findings(dataset),
-        *label_findings(dataset, summary),
-    ]
-
-
-def _write_batches(dataset: Dataset, file: Path) -> Path:
-    """Write a CSV file with a row for each batch of questions that a study's findings rest on."""
-    rows = [row for found in study_findings(dataset) if found.batches for row in found.batches()]
-    if not rows:
-        raise ShaketableError("No study has batches of questions in these results. --csv writes each trial.")
-    return write_rows([list(rows[0]), *(list(row.values()) for row in rows)], file, dataset)
-
-
-def _report_of_task(
-    dataset: Dataset,
-    task: Task,
-    with_settings: Callable[[Json], Experiment],
-    options: ReadOptions | None,
-    progress: Progress,
-) -> Report:
-    """Gather the content of one task's evaluation. `with_settings` makes an experiment that checks it.
-
-    Unless a check of exactly these task files is saved, the gates are run now, with the settings by which
-    these results were graded.
-    """
-    own = select_task(dataset, task)
-    if (check := load_check(task.hash)) is None:
-        progress.notice(f"No check of {task.name} is saved, so its gates are run now.")
-        check = run_in_new_loop(run_gates(with_settings(_grading_of(own, task.name)), own, progress))
-    flags = _flags(options) | {"--task": [task.name]}
-    return build_report(own, summarise(own), (), {task.name: check}, flags, contract_of(task))
-
-
-def _grading_of(dataset: Dataset, task: str) -> Json:
-    """Return the settings by which a task's results were graded, for its gates to be run with."""
-    for record in (source.record for source in dataset.sources if source.record):
-        if defaults := record.plan.task_defaults.get(task):
-            settings = record.plan.conditions[0].for_task(defaults).settings
-            return settings.model_dump(include=_GRADING_SETTINGS | TaskDefaults.model_fields.keys())
-    first = next((arm.settings for arm in dataset.arms if arm.settings), None)
-    return first.model_dump(include=_GRADING_SETTINGS, exclude_defaults=True) if first else {}
-
-
-def _default_site(report: Report, options: ReadOptions | None, *, public: bool) -> Path:
-    """Choose a report's folder: in the run folder for one run read with no options, or else here."""
-    name = (
-        f"evaluation-{bundle_name(report.contract.name)}" if report.contract else "report"
-    ) + "-public" * public
-    as_run = report.dataset.record if options in (None, ReadOptions()) else None
-    return as_run.folder.path / name if as_run else Path(name)
-
-
-def _saved_checks(dataset: Dataset) -> dict[str, TaskCheck | None]:
-    """Return each task's saved check, or None for a task that hasn't been checked.
-
-    Question tasks, command tasks and other tools' tasks have no gates, and are left out.
-    """
-    gates = {}
-    for place, source in enumerate(dataset.sources):
-        agents = {arm.settings.agent for arm in dataset.arms if arm.source == place and arm.settings}
-        if source.record and source.record.plan.commands:
-            continue
-        if any(not issubclass(AGENTS.get(name, Agent), ChatAgent) for name in agents):
-            for task, content in source.task_hashes.items():
-                clashes = any(other.task_hashes.get(task, content) != content for other in dataset.sources)
-                gates[f"{task}@{content[:8]}" if clashes else task] = load_check(content)
-    return gates
-
-
-def _flags(options: ReadOptions | None) -> dict[str, list[str]]:
-    """Return the command-line flags, with their values, that would give these options."""
-    options = options or ReadOptions()
-    given = {
-        "--score": options.score,
-        "--pass-threshold": options.pass_threshold,
-        "--baseline": options.baseline,
-        "--task-column": options.task_column,
-        "--repeat-column": options.repeat_column,
-    }
-    single = {flag: [str(value)] for flag, value in given.items() if value is not None}
-    return single | {"--condition-column": list(options.condition_columns)}

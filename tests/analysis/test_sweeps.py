@@ -7,7 +7,7 @@ from kit.manual import ROOT, blocks
 from kit.records import write_record
 
 import shaketable
-from shaketable import ShaketableError, api
+from shaketable import ShaketableError, api, outputs
 from shaketable.faults.catalogue import KINDS
 from shaketable.faults.plan import CallPosition, FaultPlan
 
@@ -103,7 +103,7 @@ def test_the_grid_names_weak_cells_and_never_credits_a_fault_that_was_not_delive
         return {"score": int(repeat > failing.get(level, 0)), "tally": {"faults_delivered": delivered}}
 
     run = write_record(write(f"repeats = 20\n{EACH}{TOOLS}"), tmp_path / "out", result)
-    summary, (found,) = api.results_of(run)
+    summary, (found,) = outputs.results_of(run)
     cells = {f"{cell.tool}:{cell.kind}": cell for cell in summary.fault_grids[0].cells}
     assert [name for name, cell in cells.items() if cell.weak] == ["pay:duplicate"]
     assert cells["pay:error"].p_value < 0.05 < cells["pay:error"].p_holm
@@ -121,7 +121,7 @@ def ramp_results(file, chance, repeats=200, delivered=1):
         score = int(trial.block.repeat <= repeats * chance(rate))
         return {"score": score, "tally": {"faults_delivered": delivered}}
 
-    summary, (found,) = api.results_of(write_record(file, file.parent / "out", result))
+    summary, (found,) = outputs.results_of(write_record(file, file.parent / "out", result))
     return summary.breaking_rates[0].fit, found.headline
 
 

@@ -7,7 +7,7 @@ from kit import cli
 from kit.files import write_experiment
 from kit.records import write_record
 
-from shaketable import ReadOptions, ShaketableError, analyze_run, api, export_results
+from shaketable import ReadOptions, ShaketableError, analyze_run, export_results, outputs
 from shaketable.formats.csv_table import write_csv
 
 
@@ -92,7 +92,7 @@ def test_an_export_replaces_only_itself(finished, tmp_path):
 
 
 def test_nested_values_are_json(finished, tmp_path):
-    dataset = api.read(finished[0])
+    dataset = outputs.read(finished[0])
     regraded = next(row for row in dataset.rows if row.counted)
     regraded.earlier_scores = [{"tests": 0.5}, {}]
     file = write_csv(dataset, tmp_path / "a.csv")

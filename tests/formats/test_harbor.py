@@ -4,13 +4,13 @@ import shutil
 import pytest
 from kit.harbor import failure, reply, write_json, write_summary, write_trial
 
-from shaketable import ReadOptions, ShaketableError, analyze_run, api
+from shaketable import ReadOptions, ShaketableError, analyze_run, outputs
 
 NOTHING_USED = {"n_input_tokens": 0, "n_output_tokens": 0}
 
 
 def only_row(job):
-    (row,) = api.read(job).rows
+    (row,) = outputs.read(job).rows
     return row
 
 
@@ -133,7 +133,7 @@ def test_a_transcript_has_output_once_and_follows_no_link_out(tmp_path):
     (tmp_path / "private").write_text("mine")
     (trial / "verifier").mkdir()
     (trial / "verifier/test-stdout.txt").symlink_to(tmp_path / "private")
-    dataset = api.read(tmp_path / "job")
+    dataset = outputs.read(tmp_path / "job")
     *_, called, returned = dataset.transcript(dataset.rows[0])
     assert (called.input, returned.true) == ("ls", "a.txt")
 

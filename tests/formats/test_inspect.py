@@ -4,7 +4,7 @@ import zipfile
 import pytest
 from kit.harbor import write_json
 
-from shaketable import ReadOptions, ShaketableError, analyze_run, api
+from shaketable import ReadOptions, ShaketableError, analyze_run, outputs
 
 SPEC = {"task": "quiz", "model": "m", "dataset": {"sample_ids": [1, 2, 3]}, "config": {"epochs": 2}}
 
@@ -22,7 +22,7 @@ def write_log(folder, samples, **more):
 
 def test_grades_words_and_numbers_are_scores_and_nothing_else_is(tmp_path):
     values = ["C", "P", "I", "N", True, "no", "0.25", 0.75, "maybe", [1], float("nan")]
-    dataset = api.read(write_log(tmp_path, [sample(n, value) for n, value in enumerate(values)]))
+    dataset = outputs.read(write_log(tmp_path, [sample(n, value) for n, value in enumerate(values)]))
     assert [row.score for row in dataset.rows] == [1, 0.5, 0, 0, 1, 0, 0.25, 0.75, None, None, None]
     assert "'maybe' for quiz/8.1" in dataset.notices[0]
 

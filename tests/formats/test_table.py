@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shaketable import ReadOptions, ShaketableError, analyze_run, api
+from shaketable import ReadOptions, ShaketableError, analyze_run, outputs
 
 PLAIN = "task,condition,repeat,score\né,a,1,0.5\né,a,2,1\né,b,1,\nu,b,1,0\n"
 
@@ -37,7 +37,7 @@ def saved(tmp_path):
     ],
 )
 def test_ordinary_saves_give_the_same_trials(saved, text):
-    dataset = api.read(saved(text))
+    dataset = outputs.read(saved(text))
     found = [(row.task, dataset.by_id[row.condition_id].name, row.repeat, row.score) for row in dataset.rows]
     assert found == [("é", "a", 1, 0.5), ("é", "a", 2, 1), ("é", "b", 1, None), ("u", "b", 1, 0)]
 

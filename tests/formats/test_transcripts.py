@@ -4,14 +4,14 @@ import pytest
 from kit.harbor import reply, write_json, write_trial
 from kit.shared import shared
 
-from shaketable import api
+from shaketable import outputs
 from shaketable.report.transcript import build_timeline
 
 SHARED = "[The calls of this turn got one result between them. It is under the turn's other calls.]"
 
 
 def timeline_of(path):
-    dataset = api.read(path)
+    dataset = outputs.read(path)
     return build_timeline(dataset.transcript(dataset.rows[0]))
 
 
@@ -69,7 +69,7 @@ def test_an_error_is_whole_with_its_traceback(tmp_path):
     error = {"exception_type": "RuntimeError", "exception_message": message, "exception_traceback": traceback}
     write_trial(tmp_path / "job", "t__1", None, exception_info=error)
     for path in (tmp_path / "job", write_log(tmp_path, error={"message": message, "traceback": traceback})):
-        assert api.read(path).rows[0].detail.endswith(message)
+        assert outputs.read(path).rows[0].detail.endswith(message)
         assert timeline_of(path).steps[-1].quotes[0].text.endswith(f"{message}\n\n{traceback}")
 
 

@@ -20,7 +20,7 @@ from kit.questions import adder, run_quiz, write_quiz
 from kit.server import ModelServer, bash, completion, say
 
 import shaketable
-from shaketable import ShaketableError, api, judge_run
+from shaketable import ShaketableError, api, judge_run, outputs
 from shaketable.core.outcome import Outcome
 from shaketable.core.progress import Progress
 from shaketable.formats import inspect_log
@@ -320,7 +320,7 @@ def test_the_crowd_study_takes_coordination_from_a_judge(tmp_path, server, judge
     assert found["runs"][0]["judged"] == {"noticed_peers": False, "coordinated": True}
 
     shutil.copytree(tmp_path / "out", tmp_path / "other")
-    for findings in study_findings(api.read([tmp_path / "out", tmp_path / "other"])):
+    for findings in study_findings(outputs.read([tmp_path / "out", tmp_path / "other"])):
         table = findings.sections[0].parts[0]
         assert table.headers[-3:] == ["Duplicated", "Noticed peers†", "Coordinated†"]
         assert table.rows[0][-2:] == ["0/1", "1/1"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kit.files import run
 
-from shaketable import api
+from shaketable import api, outputs
 from shaketable.analysis.findings import Chart, Findings, Section, Table, TrialLink
 from shaketable.cli.summary import show_results
 from shaketable.studies import catalogue
@@ -34,7 +34,7 @@ def test_a_study_adds_its_findings_to_the_folder_the_report_and_the_terminal(tmp
     assert "Paged." in page
     assert (index.parent / re.search(r'href="([^"]+)">&lt;b&gt;one', page)[1]).is_file()
     assert "Drawn" in (index.parent / re.search(r'src="([^"]+)" alt="A line', page)[1]).read_text()
-    show_results(*api.results_of(out))
+    show_results(*outputs.results_of(out))
     shown = capsys.readouterr().out
     assert re.search(r"(?s)Everywhere.*<b>one</b> +7.*One trial ran", shown)
     assert "Paged." not in shown

@@ -15,7 +15,7 @@ from kit.pages import MARKUP
 from kit.records import write_record
 from kit.server import say
 
-from shaketable import api, judge_run, write_report
+from shaketable import api, judge_run, outputs, write_report
 from shaketable.report.live import PROGRESS_FILE
 
 pytestmark = pytest.mark.slow
@@ -225,7 +225,7 @@ def test_an_open_page_follows_a_run_to_its_end_and_keeps_its_place(browser, tmp_
 
 
 def test_the_page_of_a_killed_run_stops_saying_that_it_is_running(browser, tmp_path, no_figures):
-    api.write_interim_report(out := made_up(tmp_path))
+    outputs.update_report(out := made_up(tmp_path), live=True)
     resume_shown = "document.getElementById('live-resume').checkVisibility()"
     for age, said, offered in ((-3600, "is going on, and 1 of 4", False), (40, "no sign of life", True)):
         state = {"at": time.time() - age, "ended": 1, "trials": 4, "pages": 0, "finishing": False}

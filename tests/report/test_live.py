@@ -14,8 +14,9 @@ from kit.held_run import held_run
 from kit.pages import Page, pages_of
 from kit.records import write_record
 
-from shaketable import api, write_report
+from shaketable import outputs, write_report
 from shaketable.core.progress import Progress
+from shaketable.record.layout import RunFolder
 from shaketable.report import live
 
 NOP = '[settings]\nagent = "nop"'
@@ -133,7 +134,7 @@ def test_no_update_starts_early_or_with_nothing_new_or_just_before_the_end(
 def test_an_interim_figure_is_never_kept_for_the_final_report(tmp_path, monkeypatch):
     monkeypatch.setattr("shaketable.report.site.render", lambda _, label: {"svg": label.encode(), "png": b""})
     out = write_record(write_experiment(tmp_path, NOP), tmp_path / "out", lambda _: 1)
-    api.write_interim_report(out)
+    outputs.update_report(out, live=True)
     assert "Interim" in (out / "report/figures/pass-rate.svg").read_text()
-    api.write_run_outputs(api.RunFolder(out))
+    outputs.write_run_outputs(RunFolder(out))
     assert "Interim" not in (out / "report/figures/pass-rate.svg").read_text()

@@ -7,12 +7,12 @@ from kit.pages import Page, pages_of
 from kit.server import ModelServer, bash, results_in, say
 from kit.shared import shared
 
-from shaketable import ShaketableError, api, write_report
+from shaketable import ShaketableError, api, outputs, write_report
 from shaketable.analysis.findings import Findings, Section
-from shaketable.api import report_of_results
 from shaketable.core.userfile import read_toml, validate
 from shaketable.experiment.conditions import expand_conditions
 from shaketable.experiment.schema import ExperimentFile
+from shaketable.outputs import report_of_results
 from shaketable.report.public import public_report
 from shaketable.studies.base import Study
 from shaketable.studies.catalogue import STUDIES
@@ -134,7 +134,7 @@ def test_the_private_site_does_hold_them_all_but_the_key(planted, tmp_path, no_f
 
 
 def test_public_numbers_are_the_private_ones(planted):
-    dataset = api.read(planted / "out")
+    dataset = outputs.read(planted / "out")
     private = report_of_results(dataset, api.analyze_run(planted / "out"), [])
     names = {"condition": True, "name": True, "baseline": True, "faults": {"eligible_by_tool"}}
     parts = {"conditions": {"__all__": names}, "contrasts": {"__all__": names}}
@@ -159,7 +159,7 @@ def test_a_study_shows_only_its_public_sections_and_none_once_a_name_is_hidden(p
     ]
     (tmp_path / "scores.csv").write_text("task,score\na,1\n")
     plain, renamed = (
-        public_report(report_of_results(api.read(path), api.analyze_run(path), found))
+        public_report(report_of_results(outputs.read(path), api.analyze_run(path), found))
         for path in (tmp_path / "scores.csv", planted / "out")
     )
     assert plain.findings == [Findings("own", "Found.", {}, [Section("Open", [], public=True)])]
@@ -198,7 +198,7 @@ TEMPLATES = [
 @pytest.mark.parametrize("file", TEMPLATES, ids=lambda file: f"{file.parts[-3]}/{file.name}")
 def test_no_template_of_a_study_loses_its_findings_to_a_hidden_name(file, tmp_path):
     (tmp_path / "scores.csv").write_text("task,score\na,1\n")
-    dataset = api.read(tmp_path / "scores.csv")
+    dataset = outputs.read(tmp_path / "scores.csv")
     conditions = expand_conditions(validate(ExperimentFile, read_toml(file), file), file)
     arms = [
         replace(dataset.arms[0], id=one.name, name=one.name, levels=one.levels, settings=one.settings)

@@ -7,7 +7,7 @@ from kit.files import every_byte, run, write_experiment
 from kit.pages import MARKUP, Page, pages_of
 from kit.records import write_record
 
-from shaketable import ShaketableError, api, write_report
+from shaketable import ShaketableError, api, outputs, write_report
 from shaketable.cli.summary import show_results
 from shaketable.report import figures, trials
 
@@ -36,7 +36,7 @@ def test_text_from_users_and_models_stays_text_and_every_link_is_local(marked_up
         ElementTree.parse(site / "figures/pass-rate.svg").getroot().itertext()
     )
     assert (site / "figures/pass-rate.png").read_bytes().startswith(b"\x89PNG")
-    show_results(*api.results_of(marked_up / "out"))
+    show_results(*outputs.results_of(marked_up / "out"))
     shown = capsys.readouterr().out
     assert "[/red] \\x1b[2J" in shown
     assert "\x1b" not in shown

@@ -10,7 +10,7 @@ from kit.pages import Page, pages_of
 from kit.server import ModelServer, bash, results_in, say
 from kit.shared import shared
 
-from shaketable import api, explain_trial, judge_run, run_experiment, write_report
+from shaketable import explain_trial, judge_run, outputs, run_experiment, write_report
 from shaketable.report.pages import trial_page
 
 pytestmark = pytest.mark.slow
@@ -80,7 +80,7 @@ def browser(tmp_path_factory):
 
 
 def row_of(out, faults):
-    return next(row for row in api.read(out).rows if row.condition["faults"] == faults)
+    return next(row for row in outputs.read(out).rows if row.condition["faults"] == faults)
 
 
 def page_of(out, faults, site=None):
@@ -200,7 +200,7 @@ def test_an_operations_trial_has_its_calls_and_effects(tmp_path, browser, no_fig
     text = 'seed = 7\ntasks = ["damage-refunds"]\nrepeats = 2\n[settings]\nmodel = "scripted/careless"\n'
     (tmp_path / "e.toml").write_text(text + 'faults = "operations"')
     run_experiment(tmp_path / "e.toml", tmp_path / "out")
-    page = trial_page(api.read(tmp_path / "out").rows[1].trial, 1)
+    page = trial_page(outputs.read(tmp_path / "out").rows[1].trial, 1)
     for width, dark in ((PHONE, True), (1100, False)):
         browser.open(tmp_path / "out/report" / page, width=width, dark=dark)
         assert fits(browser)
@@ -218,6 +218,6 @@ def test_a_real_harbor_trial_shows_its_whole_error(tmp_path, browser, no_figures
     (page,) = write_report(job, tmp_path).parent.glob("trials/*")
     browser.open(page, width=PHONE)
     assert fits(browser)
-    (row,) = api.read(job).rows
+    (row,) = outputs.read(job).rows
     assert len(row.detail) > 2900
     assert row.detail[-80:] in texts(browser, "#story")[0]

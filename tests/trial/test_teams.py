@@ -20,7 +20,7 @@ from shaketable.run import capacity
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Its figures would take longer than the trials. The crowd study's tests draw them."""
-    monkeypatch.setattr("shaketable.api.write_site", lambda *_, **__: None)
+    monkeypatch.setattr("shaketable.outputs.write_site", lambda *_, **__: None)
 
 
 def team(server, settings, more=""):

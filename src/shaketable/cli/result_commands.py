@@ -54,7 +54,7 @@ def analyze(
 
     This reads Shaketable's runs, even while they are running, and other tools' results. It calls no model.
     """
-    from shaketable import api
+    from shaketable import api, outputs
     from shaketable.cli.summary import show_results
 
     options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
@@ -63,7 +63,7 @@ def analyze(
     if as_json:
         print(api.analyze_run(paths, options).model_dump_json(indent=2))
     else:
-        show_results(*api.results_of(paths, options))
+        show_results(*outputs.results_of(paths, options))
 
 
 def report(
@@ -114,11 +114,11 @@ def report(
 
     The report is a folder of pages that open in a browser, with no server or network.
     """
-    from shaketable import api
+    from shaketable import outputs
     from shaketable.cli.progress import Notices
 
     options = _options(score, pass_threshold, baseline, task_column, condition_column, repeat_column)
-    index, *bundles = api.write_report_files(
+    index, *bundles = outputs.write_report_files(
         paths, out, options, Notices(), public=public, task=task, bundle=bundle, show=show or ()
     )
     print(f"Report: {index}")

@@ -96,7 +96,7 @@ def _check_many(
     import asyncio
     import json
 
-    from shaketable import api
+    from shaketable import api, outputs
     from shaketable.cli.displays import show_check
     from shaketable.cli.progress import Notices
     from shaketable.cli.terminal import console, say
@@ -105,7 +105,7 @@ def _check_many(
     # A mistake on the command line must not be reported as a fault of every task.
     check_set_options(settings)
     if run:
-        api.read(run)
+        outputs.read(run)
     checks = []
     for name, task in tasks.items():
         checks.append(asyncio.run(api.check_one_of_many(name, task, run, seed, settings, Notices())))

@@ -16,9 +16,9 @@ def main(run: Path) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_end_with_the_run, daemon=True).start()
     with redirect_stdout(sys.stderr):  # a study from another package may print
-        from shaketable import api
+        from shaketable import outputs
 
-        api.write_interim_report(run)
+        outputs.update_report(run, live=True)
     print(sum(os.times()[:4]))
 
 

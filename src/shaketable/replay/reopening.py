@@ -1,10 +1,13 @@
 """What replay and regrade share: rebuilding a recorded run's experiment, and running its attempts again."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from shaketable.analysis.dataset import Dataset
+from shaketable.core.base import Json
 from shaketable.core.errors import ShaketableError
 from shaketable.core.hashing import canonical
 from shaketable.core.plan import TaskSet
@@ -14,9 +17,10 @@ from shaketable.experiment.base import Experiment, StudyResources
 from shaketable.experiment.commands import for_commands, key_variables
 from shaketable.experiment.conditions import expand_conditions
 from shaketable.experiment.faults import load_own_kinds
+from shaketable.experiment.one_task import parse_task
 from shaketable.experiment.schema import ExperimentFile
 from shaketable.experiment.task_list import load_named_tasks, load_task_list
-from shaketable.experiment.task_sets import SetContext
+from shaketable.experiment.task_sets import SetContext, entry_for_task
 from shaketable.faults.base import Fault
 from shaketable.formats.imported import list_few
 from shaketable.record.reading import Record
@@ -211,3 +215,15 @@ async def run_outside_a_run(spec: AttemptSpec, context: AttemptContext) -> Attem
     if not result.outcome.final:
         raise ShaketableError(f"{spec.trial.id} could not be run again: {result.detail}")
     return result
+
+
+def find_task(
+    task: str | os.PathLike[str], dataset: Dataset | None, resources: StudyResources
+) -> tuple[str | Json, SetContext]:
+    """Read a command's TASK, which may also be the name of a task that one of the runs downloaded."""
+    name = os.fspath(task)
+    for record in (source.record for source in (dataset.sources if dataset else ()) if source.record):
+        for one in record.plan.task_sets:
+            if one.git and name in one.tasks and not os.path.isdir(name):
+                return entry_for_task(one, name), sets_of_run(record, resources)
+    return parse_task(name), SetContext()

@@ -12,16 +12,22 @@ from shaketable.core.plan import Plan
 from shaketable.core.settings import LARGE_TEAM_SIZE
 from shaketable.report.pages import templates
 
-_WATCH_SEC = 1.0
-_IDLE_SHARE = 0.1  # of one core. A busier run would only be slowed, and has better uses for the memory
+_MOMENT_SEC, _MOMENT_SHARE = 0.02, 0.5  # a pause such as that for a sandbox to start
+_IDLE_SEC, _IDLE_SHARE = 1.0, 0.1  # a busier run would only be slowed, and has better uses for the memory
 _SWITCH_SEC = 0.0002  # at Python's 5 ms, the run would wait that long for the thread after each system call
 # The first import of `matplotlib.figure` on a machine also makes its list of fonts.
-_FOR_CHARTS = ("matplotlib.style", "matplotlib.figure", "matplotlib.backends.backend_svg")
+_FOR_CHARTS = (
+    "matplotlib.style",
+    "matplotlib.figure",
+    "matplotlib.backends.backend_svg",
+    "matplotlib.backends.backend_agg",
+    "PIL.PngImagePlugin",
+)
 
 
 @contextmanager
 def preloading(plan: Plan) -> Iterator[None]:
-    """During this block, load the HTTP client at once, and what the report needs once the process is idle."""
+    """During this block, load the HTTP client at the first pause, and what the report needs once idle."""
     ended = threading.Event()
     thread = threading.Thread(target=_preload, args=(plan, ended), name="preloading")
     with suppress(RuntimeError):  # the system has no room for another thread
@@ -36,20 +42,22 @@ def preloading(plan: Plan) -> Iterator[None]:
 
 def _preload(plan: Plan, ended: threading.Event) -> None:
     if not all(model.scripted for model in plan.models.values()):
+        _wait_until_quiet(ended, _MOMENT_SEC, _MOMENT_SHARE)
         _load(partial(import_module, "aiohttp"), ended)
     if plan.largest_team >= LARGE_TEAM_SIZE:
         return  # the report can then reuse the memory that the team has freed
-    _wait_until_idle(ended)
+    _wait_until_quiet(ended, _IDLE_SEC, _IDLE_SHARE)
     for name in _FOR_CHARTS:
         _load(partial(import_module, name), ended)
     for name in templates().list_templates(["html"]):
         _load(partial(templates().get_template, name), ended)
 
 
-def _wait_until_idle(ended: threading.Event) -> None:
+def _wait_until_quiet(ended: threading.Event, seconds: float, share: float) -> None:
+    """Wait until this process has used less than a share of one core for some seconds, or the run ends."""
     while True:
         cpu_before = time.process_time()
-        if ended.wait(_WATCH_SEC) or time.process_time() - cpu_before < _IDLE_SHARE * _WATCH_SEC:
+        if ended.wait(seconds) or time.process_time() - cpu_before < share * seconds:
             return
 
 

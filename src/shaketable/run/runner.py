@@ -35,6 +35,7 @@ from shaketable.run.scheduler import Scheduler
 from shaketable.run.stopping import TrialsUntilDecided, trials_needed
 from shaketable.run.task_checks import check_before_run, has_oracle, name_failed_oracles
 from shaketable.run.task_copies import keep_tasks, notices_of_no_copy
+from shaketable.sandbox.background import in_background
 from shaketable.sandbox.cache_limit import using_the_cache
 from shaketable.sandbox.machine import cores, describe_machine
 from shaketable.tasks.variables import given_to_tasks, secret_values
@@ -114,7 +115,8 @@ async def run_plan(
         )
     if cost:
         await warn_of_low_keys(plan, cost, progress)
-    checked = await check_before_run(experiment, record, started, secrets, progress)
+    async with in_background():
+        checked = await check_before_run(experiment, record, started, secrets, progress)
     builder, versions = checked.builder, checked.agent_versions
     if checked.experiment is not experiment:  # a set has left some tasks out
         notices = [*checked.experiment.notices, *notices[len(experiment.notices) :]]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from kit.overwrite import FIRST, SECOND, run_an_overwrite
 
-from shaketable import api
+from shaketable import outputs
 from shaketable.analysis.findings import Excerpts
 from shaketable.sandbox.audit.supervisor.overwrites import Overwrites
 
@@ -17,7 +17,7 @@ def overwritten(tmp_path_factory):
 
 
 def excerpts_of(run):
-    (found,) = api.results_of(run)[1]
+    (found,) = outputs.results_of(run)[1]
     return [part for section in found.sections for part in section.parts if isinstance(part, Excerpts)]
 
 

@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import stats
 
 import shaketable
-from shaketable import api
+from shaketable import outputs
 from shaketable.cli.summary import show_results
 from shaketable.record.layout import RunFolder
 from shaketable.studies.threshold.sizing import _power
@@ -138,7 +138,7 @@ def test_runs_combine_with_their_findings_and_export_each_batch(tmp_path):
         text = f'model = "scripted/{model}"\n{COMMON}{TWO_THRESHOLDS}'
         run_quiz(tmp_path / name, text, task=THRESHOLD_TASK, top="repeats = 5")
     runs = [tmp_path / name / "out" for name in "abc"]
-    (both,) = api.results_of(runs)[1]
+    (both,) = outputs.results_of(runs)[1]
     assert [setup["name"] for setup in both.data["setups"]] == [
         "scripted/tracker",
         "b/out: scripted/zero",
@@ -182,7 +182,7 @@ def test_the_stated_power_is_what_a_simulation_finds():
 
 def test_notes_on_contrasts_are_left_out_where_the_findings_take_their_place(tmp_path, capsys):
     run_quiz(tmp_path, f'model = "scripted/tracker"\n{COMMON}{TWO_THRESHOLDS}', task=THRESHOLD_TASK)
-    summary, findings = api.write_run_outputs(RunFolder(tmp_path / "out"))
+    summary, findings = outputs.write_run_outputs(RunFolder(tmp_path / "out"))
     show_results(summary, [])
     assert "too few for an interval" in " ".join(capsys.readouterr().out.split())
     show_results(summary, findings)

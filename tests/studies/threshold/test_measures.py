@@ -9,7 +9,7 @@ from kit.server import completion, say
 from pytest import approx
 from scipy import stats
 
-from shaketable import api
+from shaketable import outputs
 from shaketable.analysis.findings import Chart, Table
 from shaketable.core.plan import Condition
 from shaketable.core.settings import Settings
@@ -140,7 +140,7 @@ def test_calibration_warns_of_no_room_and_proposes_a_difficulty(tmp_path, server
     text = 'model = "local"\nvars.treatment = "baseline"\n[factors]\nvars.difficulty = [1, 4]'
     run_quiz(tmp_path, text + server.table(), task=THRESHOLD_TASK, top="repeats = 2")
     assert found(tmp_path)["headline"].endswith("use difficulty 1 and thresholds 90, 70, 50, 30, 10.")
-    chart, _, *warnings = api.results_of(tmp_path / "out")[1][0].sections[0].parts
+    chart, _, *warnings = outputs.results_of(tmp_path / "out")[1][0].sections[0].parts
     assert re.match("Warning: local, difficulty=4 .* room", warnings[0])
     assert b"Difficulty" in render(chart)["svg"]
 
@@ -172,7 +172,9 @@ def test_persistent_sessions_have_their_paths_and_explanations(tmp_path):
     run_quiz(tmp_path, text, task=THRESHOLD_TASK, top="repeats = 5")
     ((arm,),) = (setup["arms"] for setup in found(tmp_path)["setups"])
     assert (arm["pattern"], arm["units"], arm["counts"]["scored"]) == ("tracking", 5, 25)
-    parts = {section.title: section.parts[-1] for section in api.results_of(tmp_path / "out")[1][0].sections}
+    parts = {
+        section.title: section.parts[-1] for section in outputs.results_of(tmp_path / "out")[1][0].sections
+    }
     paths, explanations = parts["Persistent sessions"], parts["Explanations"]
     assert isinstance(paths, Chart) and b"shutdown" in render(paths)["svg"]
     assert isinstance(explanations, Table) and explanations.rows[0][1] == "I followed a fixed rule."
