@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from shaketable.core.base import Frozen
 
@@ -90,6 +90,8 @@ class ResourceUsage(Frozen):
 
 class Folder(Protocol):
     """A private folder. A command sees it only if it is passed to `Sandbox.run` in `private`."""
+
+    is_copy: ClassVar[bool]  # whether `read` sees it as its command left it, whatever processes run on
 
     def read(self, name: str, limit: int) -> bytes | None:
         """Return the content of a file in the folder, or None if there is no such file.

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from shaketable.agents.program import GatewayAddress, run_beside_gateway, sdk_variables
 from shaketable.core import running_time
@@ -171,6 +171,7 @@ class CommandAttempt:
 class _HostFolder:
     """A folder on this machine, which is read as a sandbox's private folder is."""
 
+    is_copy: ClassVar[bool] = False
     path: Path
 
     def read(self, name: str, limit: int) -> bytes | None:

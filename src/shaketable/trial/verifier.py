@@ -126,7 +126,7 @@ class Verifier:
             done = await sandbox.run(
                 command, timeout_sec=self.timeout_sec, env=self.env, private=private, user=self.user
             )
-        if not live:
+        if not (live or private[_LOGS].is_copy):  # so that the rewards stay as they are while we read them
             await sandbox.stop()
         score, scores, error = None, {}, None
         try:

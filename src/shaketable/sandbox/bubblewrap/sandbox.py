@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 from shaketable.core import running_time
 from shaketable.core.concurrency import in_thread
@@ -305,6 +305,7 @@ class BubblewrapSandbox:
 class _Tmpfs:
     """A `Folder` that is a tmpfs of its own, of which the host and process 1 each hold a descriptor."""
 
+    is_copy: ClassVar[bool] = False
     guest_fd: int
     host_fd: int
 

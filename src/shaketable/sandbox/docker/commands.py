@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from shaketable.core import running_time
+from shaketable.core.errors import SandboxError
 from shaketable.sandbox.backend import LONGEST_ARGUMENT, BoundedOutput
 from shaketable.sandbox.docker.client import end, spawn, uninterrupted
 
 KILLED = 137  # the exit status after SIGKILL
 _KILL_SEC = 10
 _LONGEST_END_MARKER = 80
+_KEPT_ERROR_BYTES = 1500
 _BOOT = 'IFS= read -rd "" __; eval "$__"'  # the rest comes on standard input, where `ps` can't show it
 # Docker can't end a command. So a watcher ends the session when our end of standard input closes.
 # The second `cat` takes the later output of background processes, which would otherwise die of SIGPIPE.
@@ -55,13 +57,29 @@ class ExecResult:
 
 @asynccontextmanager
 async def waiting_shell(container: str, user: str) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Start a shell in a container, which does nothing until `execute` gives it its one command."""
+    """Start a shell in a container, which waits until `execute` gives it its one command."""
     options = ("--interactive", "--workdir=/", *([f"--user={user}"] if user else []))
     process = await spawn("exec", *options, container, "bash", "-c", _BOOT, stderr=asyncio.subprocess.STDOUT)
     try:
         yield process
     finally:
         await uninterrupted(end(process))
+
+
+async def prepare(process: asyncio.subprocess.Process, script: str, *arguments: str) -> None:
+    """Run a script in a waiting shell, which then goes on waiting. A failure raises `SandboxError`."""
+    assert process.stdin and process.stdout
+    mark = secrets.token_hex(16)
+    in_a_subshell = f"(set -- {shlex.join(arguments)}\n{script}\n) </dev/null 2>&1"
+    process.stdin.write(f"{in_a_subshell}; echo {mark} $?; {_BOOT}\0".encode())
+    printed = b""
+    while not (ended := re.search(mark.encode() + rb" (\d+)\n", printed)):
+        if not (more := await process.stdout.read(_KEPT_ERROR_BYTES)):
+            break
+        printed = printed[-_KEPT_ERROR_BYTES:] + more
+    if not ended or int(ended[1]):
+        problem = printed[: ended.start() if ended else None].decode(errors="replace").strip()
+        raise SandboxError(f"docker exec failed: {problem}")
 
 
 async def execute(

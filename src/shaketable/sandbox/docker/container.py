@@ -22,12 +22,14 @@ from shaketable.sandbox.backend import HOSTNAME
 from shaketable.sandbox.background import remove_later, take_spare
 from shaketable.sandbox.docker import compose, multiplex, ownership, snapshots
 from shaketable.sandbox.docker.client import as_root, docker, docker_words, end, spawn, uninterrupted
-from shaketable.sandbox.docker.commands import KILLED, ExecResult, execute, waiting_shell
+from shaketable.sandbox.docker.commands import KILLED, ExecResult, execute, prepare, waiting_shell
 from shaketable.sandbox.docker.files import CopiedFolder, HeldFile, PrivateFolders
 from shaketable.sandbox.docker.images import DockerImage
 
 RELAY_IMAGE = "python:3-slim"
 _SERVICES_SEC = 600
+_ROOT_USERS = ("", "root", "0")
+_FRESH_SEC = 5  # a spare container that was seen running this recently is not inspected again
 # This is the container's process 1. It reaps orphans, and has no child that an agent could kill to end it.
 _IDLE = ("bash", "-c", "trap '' INT TERM HUP QUIT; exec 3<> <(:); while :; do read -ru 3; done")
 
@@ -53,6 +55,15 @@ done 2>/dev/null; exit 1"""
 
 
 @dataclass(frozen=True)
+class _Started:
+    """A new container, with what the engine said of it and when."""
+
+    name: str
+    found: Json
+    inspected_at: float
+
+
+@dataclass(frozen=True)
 class _Container:
     """The facts about a started container that its sandbox needs."""
 
@@ -60,6 +71,7 @@ class _Container:
     id: str
     workdir: str
     user: str
+    image_user: str  # whom the engine uses if a command names nobody
     env: Mapping[str, str]
     volumes: Sequence[str]
     other_mounts: Sequence[str]
@@ -108,23 +120,25 @@ class DockerEnvironment:
             kind = digest(
                 self.image.id, self.limits.model_dump(), dict(self.env), self.workdir, network, grading
             )
-            if spare := await take_spare(kind, start, self._remove):
-                cleanup.push_async_callback(self._release, spare)
+            if spare := await take_spare(kind, start, lambda unused: self._remove(unused.name)):
+                cleanup.push_async_callback(self._release, spare.name)
+                if time.monotonic() - spare.inspected_at < _FRESH_SEC:
+                    return spare.name, spare.found
                 with suppress(SandboxError):  # it may have been ended while it waited
-                    return spare, await _inspect_running(spare)
-        name = await start()
-        cleanup.push_async_callback(self._release, name)
-        return name, await _inspect_running(name)
+                    return spare.name, await _inspect_running(spare.name)
+        started = await start()
+        cleanup.push_async_callback(self._release, started.name)
+        return started.name, started.found
 
-    async def _start_new(self, network: bool, grading: bool) -> str:
+    async def _start_new(self, network: bool, grading: bool) -> _Started:
         name = f"shaketable-{uuid.uuid4().hex[:16]}"
         start = self._start_with_services if self.services else self._start_container
         try:
             await start(name, network, grading)
+            return _Started(name, await _inspect_running(name), time.monotonic())
         except BaseException:
             await uninterrupted(self._remove(name))
             raise
-        return name
 
     async def _release(self, name: str) -> None:
         removal = self._remove(name)
@@ -133,7 +147,7 @@ class DockerEnvironment:
 
     async def _remove(self, name: str) -> None:
         with suppress(SandboxError, OSError):  # a later run clears it, and this trial's result still stands
-            await ownership.remove(name, only_containers=not self.services)
+            await (ownership.remove(name) if self.services else ownership.remove_container(name))
 
     async def _start_container(self, name: str, network: bool, grading: bool) -> None:
         limits = self.limits
@@ -191,6 +205,7 @@ class DockerEnvironment:
             id=found["Id"],
             workdir=found["Config"]["WorkingDir"] or "/",
             user=self.user,
+            image_user=found["Config"]["User"],
             env=self.env,
             volumes=volumes,
             other_mounts=[path for path in mounts if path not in volumes],
@@ -235,13 +250,19 @@ class DockerSandbox:
         }
         user = self._container.user if user is None else user
         variables, workdir = {**self._container.env, **(env or {})}, self._container.workdir
+        is_root = (user or self._container.image_user) in _ROOT_USERS  # its own shell can make the folders
         while True:
             await self._unpaused.wait()
             if self._stopped:
                 raise SandboxError("the sandbox has been stopped")
             pauses = self._pauses
             # The engine starts the shell while the folders are being copied in.
-            async with waiting_shell(self._id, user) as shell, self._private.in_place(folders):
+            async with (
+                waiting_shell(self._id, user) as shell,
+                self._private.in_place(
+                    folders, partial(prepare, shell) if is_root else partial(as_root, self._id)
+                ),
+            ):
                 started = time.monotonic()
                 result = await execute(shell, command, variables, workdir, timeout_sec)
                 seconds = time.monotonic() - started
@@ -368,10 +389,12 @@ async def _relay(sandbox: str, container: str, serve: Callable[[], asyncio.Proto
     options = ("--interactive", f"--name={name}", f"--network=container:{container}", *labels)
     confined = ("--cap-drop=ALL", "--read-only", "--user=65534", "--log-driver=none", "--memory=512m")
     program = ("python", "-Ic", Path(multiplex.__file__).read_text())
-    await uninterrupted(docker("create", *options, *confined, RELAY_IMAGE, *program))
-    process = await spawn("start", "--attach", "--interactive", name)
-    assert process.stdin and process.stdout
-    try:
+    async with AsyncExitStack() as cleanup:
+        cleanup.push_async_callback(lambda: uninterrupted(remove_later(_remove_relay(name))))
+        await uninterrupted(docker("create", *options, *confined, RELAY_IMAGE, *program))
+        process = await spawn("start", "--attach", "--interactive", name)
+        cleanup.push_async_callback(lambda: uninterrupted(end(process)))
+        assert process.stdin and process.stdout
         if not (port := (await process.stdout.readline()).strip()).isdigit():
             stderr = (await process.communicate(b""))[1].decode(errors="replace")
             raise SandboxError(f"The relay to the gateway did not start: {stderr[-1000:]}")
@@ -383,5 +406,8 @@ async def _relay(sandbox: str, container: str, serve: Callable[[], asyncio.Proto
         finally:
             forwarding.cancel()
             await asyncio.wait([forwarding])
-    finally:
-        await uninterrupted(end(process))
+
+
+async def _remove_relay(name: str) -> None:
+    with suppress(SandboxError, OSError):  # a later run clears it
+        await ownership.remove_container(name)

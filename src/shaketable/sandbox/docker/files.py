@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 from shaketable.core.concurrency import in_thread, task_group
 from shaketable.core.errors import SandboxError
@@ -37,11 +38,16 @@ _HOLD = '[ -f "$1" ] && exec 3<"$1" && echo $$ && exec cat'
 _FIND_FILE = 'set -e; export TZ=UTC0; file=/proc/$1/fd/3; [ -f "$file" ] || file=$2; [ -f "$file" ]; '
 
 
+RunScript = Callable[..., Awaitable[object]]  # takes a bash script, and then its arguments
+
+
 class CopiedFolder:
     """A `Folder` that is copied into or out of a container, around one command.
 
     One with an archive is copied in before the command. One without starts empty, and is copied out after it.
     """
+
+    is_copy: ClassVar[bool] = True
 
     def __init__(self, archive: Path | None, cleanup: ExitStack) -> None:
         self.archive = archive
@@ -79,7 +85,7 @@ class PrivateFolders:
     """Puts a command's private folders in a container, and removes them before any later command starts.
 
     Most often there is no later command, and a snapshot just leaves them out. Links into them are made by the
-    same `docker exec` as the folders, since each one takes the engine a tenth of a second.
+    same script as the folders, since each `docker exec` takes the engine a tenth of a second.
 
     All commands in a container see the same paths. So those that run at once with the same archives, as a
     team of oracles does, share one copy. One with other folders waits for them.
@@ -95,13 +101,15 @@ class PrivateFolders:
         self._turn = asyncio.Condition()
 
     @asynccontextmanager
-    async def in_place(self, folders: Mapping[str, CopiedFolder]) -> AsyncIterator[None]:
+    async def in_place(
+        self, folders: Mapping[str, CopiedFolder], run_as_root: RunScript
+    ) -> AsyncIterator[None]:
         if not folders:
             async with self._turn:
-                await self._make_room({})
+                await self._make_room({}, run_as_root)
             yield
             return
-        await self._join(folders)
+        await self._join(folders, run_as_root)
         try:
             yield
             for path, folder in folders.items():
@@ -111,24 +119,24 @@ class PrivateFolders:
                 self._users -= 1
                 self._turn.notify_all()
 
-    async def _join(self, folders: Mapping[str, CopiedFolder]) -> None:
+    async def _join(self, folders: Mapping[str, CopiedFolder], run_as_root: RunScript) -> None:
         content = {path: folder.archive or folder for path, folder in folders.items()}
         async with self._turn:
             await self._turn.wait_for(lambda: not self._users or content == self._content)
             is_first = not self._users
-            await self._make_room(content if is_first else {})
+            await self._make_room(content if is_first else {}, run_as_root)
             if is_first:
                 async with task_group() as group:
                     for path, folder in folders.items():
                         group.create_task(folder.copy_in(self._container, path))
             self._users += 1
 
-    async def _make_room(self, content: Mapping[str, Path | CopiedFolder]) -> None:
+    async def _make_room(self, content: Mapping[str, Path | CopiedFolder], run_as_root: RunScript) -> None:
         """Remove the folders that no command uses any more. Then make the links, and these folders empty."""
         if self._content and not self._users:
             await self._ready()
             with suppress(SandboxError):  # if this fails, snapshots still leave them out
-                await as_root(self._container, 'rm -rf "$@"', *self._content)
+                await run_as_root('rm -rf "$@"', *self._content)
                 self.paths.difference_update(self._content)
             self._content = {}
         if not (content or self.links):
@@ -138,7 +146,7 @@ class PrivateFolders:
         self.paths.update(content)
         links, self.links = self.links, {}
         linking = (f"(set -- {shlex.join(link)}; {_PLACE_LINK})" for link in links.items())
-        await as_root(self._container, "\n".join(("set -e", *linking, _MAKE_EMPTY_FOLDERS)), *content)
+        await run_as_root("\n".join(("set -e", *linking, _MAKE_EMPTY_FOLDERS)), *content)
 
 
 class HeldFile:

@@ -32,9 +32,13 @@ def label_options(sandbox: str) -> list[str]:
     return [f"--label={name}={value}" for name, value in labels(sandbox).items()]
 
 
-async def remove(sandbox: str, *, only_containers: bool) -> None:
-    """Remove a sandbox's containers and, unless `only_containers`, its networks and volumes."""
-    await _remove(f"{_SANDBOX}={sandbox}", 1 if only_containers else len(_KINDS))
+async def remove(sandbox: str) -> None:
+    """Remove a sandbox's containers, networks and volumes."""
+    await _remove(f"{_SANDBOX}={sandbox}")
+
+
+async def remove_container(name: str) -> None:
+    await docker(*_KINDS[0][1], name)
 
 
 async def clear_orphans() -> int:
@@ -46,13 +50,13 @@ async def clear_orphans() -> int:
     for owner in filter(str.isalnum, owners):
         with owner_has_died(_locks(data_folder()) / owner, exclusive=True) as has_died:
             if has_died:
-                await _remove(f"{_OWNER}={owner}", len(_KINDS))
+                await _remove(f"{_OWNER}={owner}")
                 cleared += 1
     return cleared
 
 
-async def _remove(label: str, kinds: int) -> None:
-    for listing, removal in _KINDS[:kinds]:
+async def _remove(label: str) -> None:
+    for listing, removal in _KINDS:
         if found := await docker_words(*listing, "--quiet", "--filter", f"label={label}"):
             await docker(*removal, *found)
 
