@@ -228,8 +228,8 @@ class LedgerTransaction:
             given,
         )
         self.sql.execute(
-            "UPDATE runs SET spent = spent + added"
-            f" FROM (SELECT run, sum(cost.value) AS added FROM {settled} GROUP BY run) WHERE runs.key = run",
+            f"UPDATE runs SET spent = spent + (SELECT sum(cost.value) FROM {settled} WHERE run = runs.key)"
+            f" WHERE runs.key IN (SELECT run FROM {settled})",
             given,
         )
         self.sql.execute("DELETE FROM holds WHERE id IN (SELECT key FROM json_each(:costs))", given)
