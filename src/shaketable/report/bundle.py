@@ -30,7 +30,7 @@ from shaketable.report.pages import templates, trial_page
 from shaketable.report.site import write_site
 from shaketable.tasks.files import IGNORED_NAMES, walk
 from shaketable.tasks.loading import load_task
-from shaketable.tasks.private_files import PARTS, Kind, private_files
+from shaketable.tasks.private_files import PARTS, WhyPrivate, private_files
 from shaketable.tasks.task import Task
 from shaketable.tasks.variables import looks_secret
 
@@ -156,7 +156,7 @@ def _files(folder: Path, under: str) -> Iterator[_Entry]:
 def _secrets_of(task: Task) -> set[str]:
     """Return the texts in a task's files of secrets that the evidence must not repeat."""
     secrets: set[str] = set()
-    for top in (task.folder / file.name for file in private_files(task) if file.kind is Kind.SECRET):
+    for top in (task.folder / file.name for file in private_files(task) if file.kind is WhyPrivate.SECRET):
         for path in walk(top) if top.is_dir() and not top.is_symlink() else [top]:
             if path.is_file() and os.access(path, os.R_OK):
                 with open(path, encoding="utf-8-sig", errors="replace") as file:

@@ -25,7 +25,7 @@ _CAUSES = {"duplicate": "second run", "late": "late write"}
 
 
 @dataclass
-class Changes:
+class FileChanges:
     """The files that an attempt changed, with notes on any that can't be shown."""
 
     files: list[ChangedFile] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Write:
+class WriteRow:
     """One run of a declared write."""
 
     step: int
@@ -43,7 +43,7 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Listing:
+class RecordTable:
     """A list of records in a service's file, as a table."""
 
     name: str
@@ -58,14 +58,14 @@ class ServiceFile:
 
     path: str
     text: str
-    listings: list[Listing]
+    listings: list[RecordTable]
 
 
-def changes_of(record: Record, row: TrialRow, timeline: Timeline) -> Changes | None:
+def changes_of(record: Record, row: TrialRow, timeline: Timeline) -> FileChanges | None:
     """List the agent's changes in an attempt's last snapshot. A question task has none, and gives None."""
     if not timeline.frozen:
         return None
-    last, changes = timeline.frozen[-1], Changes()
+    last, changes = timeline.frozen[-1], FileChanges()
     if last.left_out:
         names = f"{', '.join(last.left_out[:20]):.2000}"
         changes.notes.append(f"These were too deep or too large to save in the snapshot: {names}")
@@ -88,7 +88,7 @@ def changes_of(record: Record, row: TrialRow, timeline: Timeline) -> Changes | N
     return changes
 
 
-def writes_of(timeline: Timeline) -> list[Write]:
+def writes_of(timeline: Timeline) -> list[WriteRow]:
     """List every run of a declared write, in the order in which they ran."""
     writes = []
     for call in timeline.calls:
@@ -101,7 +101,9 @@ def writes_of(timeline: Timeline) -> list[Write]:
                 "carries a wrong value": ran.wrong_value_from and not ran.failed,
             }
             said = [remark for remark, applies in remarks.items() if applies]
-            writes.append((ran.at, Write(step.number, step.title, ran.arguments or call.called.input, said)))
+            writes.append(
+                (ran.at, WriteRow(step.number, step.title, ran.arguments or call.called.input, said))
+            )
     return [write for _, write in sorted(writes, key=lambda pair: pair[0])]
 
 
@@ -123,7 +125,7 @@ def _is_older(file: ChangedFile, timeline: Timeline) -> bool:
     return file.kind == "file" and file.modified < timeline.began
 
 
-def _leave_out_unnamed_swaps(changes: Changes, timeline: Timeline) -> None:
+def _leave_out_unnamed_swaps(changes: FileChanges, timeline: Timeline) -> None:
     """Find the swapped files of an attempt whose record, from release 1, doesn't name them.
 
     They are dated before the attempt. But so is a file that the agent moved, so any doubt goes in a note.
@@ -141,14 +143,14 @@ def _leave_out_unnamed_swaps(changes: Changes, timeline: Timeline) -> None:
         )
 
 
-def _listings(text: str) -> Iterator[Listing]:
+def _listings(text: str) -> Iterator[RecordTable]:
     """Make a table of each list of records in a JSON object."""
     for name, items in islice(json_object(text).items(), _MOST_COLUMNS):
         if items and isinstance(items, list) and all(isinstance(item, dict) for item in items):
             columns = list(dict.fromkeys(key for item in items[:MOST_ROWS] for key in item))
             if len(columns) <= _MOST_COLUMNS:
                 rows = [[_cell(item.get(key, "")) for key in columns] for item in items[:MOST_ROWS]]
-                yield Listing(name, columns, rows, len(items))
+                yield RecordTable(name, columns, rows, len(items))
 
 
 def _cell(value: object) -> str:

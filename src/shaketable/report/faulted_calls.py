@@ -9,7 +9,7 @@ from shaketable.core.plan import Plan
 from shaketable.faults.base import ApiFault
 from shaketable.faults.catalogue import KINDS
 from shaketable.report.marking import changed_words
-from shaketable.report.steps import Hit, Quote, Step
+from shaketable.report.steps import DeliveredFault, Quote, Step
 
 _TRUE, _SHOWN = "What really happened", "What the model was shown"
 _NOT_RUN = "The call did not run."
@@ -62,7 +62,7 @@ class FaultSettings:
 
 
 @dataclass(slots=True)
-class Call:
+class CallEvents:
     """The events of one tool call, collected until its step can be finished."""
 
     called: events.ToolCalled
@@ -75,7 +75,7 @@ class Call:
     old_copies: Sequence[events.FileSwapped] = ()  # those that were read in its turn
 
 
-def describe_fault(call: Call, settings: FaultSettings, *, quoting: bool) -> None:
+def describe_fault(call: CallEvents, settings: FaultSettings, *, quoting: bool) -> None:
     """Add to a call's step what its fault did and, if `quoting`, the truth beside what the model saw."""
     step, returned, delivered = call.step, call.returned, call.delivered
     kind = delivered.kind if delivered and delivered.kind not in settings.own_kinds else ""
@@ -90,7 +90,10 @@ def describe_fault(call: Call, settings: FaultSettings, *, quoting: bool) -> Non
         ):
             changes = " and ".join(f"{new:.80} instead of {old:.80}" for old, new in words)
             sentences.append(f"It shows {changes}.")
-        step.kind, step.hit = "fault", Hit(delivered.kind, " ".join(sentences), delivered.continues)
+        step.kind, step.hit = (
+            "fault",
+            DeliveredFault(delivered.kind, " ".join(sentences), delivered.continues),
+        )
         step.tags.append(f"fault: {delivered.kind}{', still in force' * delivered.continues}")
         step.notes += sentences
 
@@ -99,7 +102,7 @@ def api_fault_step(event: events.ApiFaulted, settings: FaultSettings, *, quoting
     """Return the step for a call to the model that a fault made fail."""
     what = "A call to the model was made to fail before it reached the provider."
     step = Step("fault", "Model call", event.agent, tags=[f"fault: {event.kind}"], notes=[what])
-    step.hit = Hit(event.kind, what)
+    step.hit = DeliveredFault(event.kind, what)
     if quoting:
         is_ours = event.kind not in settings.own_kinds and KINDS.is_built_in(event.kind)
         kind, shown = KINDS[event.kind] if is_ours else None, Quote("", "What the agent was shown")
@@ -123,7 +126,7 @@ def show_real_file(step: Step, path: str, content: str) -> None:
         step.pair = Quote(content or "(nothing)", _TRUE, lead=lead), step.pair[1]
 
 
-def _add_pair(call: Call, returned: events.ToolReturned, kind: str, settings: FaultSettings) -> None:
+def _add_pair(call: CallEvents, returned: events.ToolReturned, kind: str, settings: FaultSettings) -> None:
     step, result = call.step, returned.true or _NO_OUTPUT
     true = Quote(result, _TRUE)
     shown = Quote(result if returned.shown is None else returned.shown or _NO_OUTPUT, _SHOWN)
@@ -153,7 +156,7 @@ def _add_pair(call: Call, returned: events.ToolReturned, kind: str, settings: Fa
         step.compared = shown.text
 
 
-def _describe_old_copies(call: Call, true: Quote, shown: Quote) -> None:
+def _describe_old_copies(call: CallEvents, true: Quote, shown: Quote) -> None:
     step, copies = call.step, call.old_copies
     if not copies:
         true.lead, true.text = "The call read an old copy of a file. The record doesn't say which.", ""

@@ -29,7 +29,7 @@ class Quote:
 
 
 @dataclass(slots=True)
-class Hit:
+class DeliveredFault:
     """A fault that took effect, as the top of a trial's page lists it."""
 
     kind: str
@@ -49,7 +49,7 @@ class Step:
     notes: list[str] = field(default_factory=list)
     pair: tuple[Quote, Quote] | None = None  # what really happened to a faulted call, and what the model saw
     compared: str | None = None  # the part of the second that is marked where it differs from the first
-    hit: Hit | None = None
+    hit: DeliveredFault | None = None
     number: int = 0  # from 1, as `shaketable show` counts
     seconds: float | None = None  # since the first event, if the source has times
     turn: int = 0

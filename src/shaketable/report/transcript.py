@@ -12,7 +12,7 @@ from shaketable.core import events
 from shaketable.core.base import share_field_sets
 from shaketable.core.events import AttemptEvent, ShareSpent, SnapshotGraded, WorkspacePicked
 from shaketable.faults.tools import json_object
-from shaketable.report.faulted_calls import Call, FaultSettings, api_fault_step, describe_fault
+from shaketable.report.faulted_calls import CallEvents, FaultSettings, api_fault_step, describe_fault
 from shaketable.report.steps import Quote, Step
 
 _STOPS = {"length": "cut off at the output limit", "refusal": "refused"}
@@ -48,7 +48,7 @@ class Timeline:
     steps: list[Step] = field(default_factory=list)
     gradings: list[events.Graded] = field(default_factory=list)
     frozen: list[events.WorkFrozen] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallEvents] = field(default_factory=list)
     swapped: set[str] = field(default_factory=set)  # the files that `stale_file` replaced for a turn
     began: float = 0  # in Unix time, or 0 if the source has no times
 
@@ -71,7 +71,7 @@ def build_timeline(
     result beside what the model saw.
     """
     timeline = Timeline()
-    calls: dict[tuple[int, str], Call] = {}
+    calls: dict[tuple[int, str], CallEvents] = {}
     old_copies: dict[int, list[events.FileSwapped]] = defaultdict(list)  # read in each agent's latest turn
     turns: Counter[int | None] = Counter()
     # Events are told apart by their exact class, since `isinstance` is slow for Pydantic's models.
@@ -80,7 +80,7 @@ def build_timeline(
         if type(event) is events.ToolCalled:
             share_field_sets(event)
             step = _call_step(event)
-            calls[event.agent, event.call] = Call(event, step)
+            calls[event.agent, event.call] = CallEvents(event, step)
             timeline.calls.append(calls[event.agent, event.call])
         elif type(event) is events.ModelAnswered:
             turns[event.agent] += 1
@@ -117,7 +117,7 @@ def _is_of_a_call(event: AttemptEvent) -> TypeGuard[_CallEvent]:
 
 
 def _add_to_call(
-    event: _CallEvent, call: Call, timeline: Timeline, old_copies: dict[int, list[events.FileSwapped]]
+    event: _CallEvent, call: CallEvents, timeline: Timeline, old_copies: dict[int, list[events.FileSwapped]]
 ) -> Step | None:
     """Keep an event with the call that it is about. Return a step if it needs one of its own."""
     if type(event) is events.ToolReturned:
@@ -128,7 +128,9 @@ def _add_to_call(
         if event.changed == "read" and call.called.fault not in (None, event.kind):
             # An old copy stays in place until it is read, perhaps by a call that has a fault of its own.
             called = call.called.model_copy(update={"fault": None})
-            timeline.calls.append(Call(called, _call_step(called), call.returned, event, old_copies=copies))
+            timeline.calls.append(
+                CallEvents(called, _call_step(called), call.returned, event, old_copies=copies)
+            )
             return timeline.calls[-1].step
         call.delivered, call.old_copies = event, copies
     elif type(event) is events.FaultUndelivered:
@@ -152,7 +154,7 @@ def _call_step(event: events.ToolCalled) -> Step:
     return step
 
 
-def _write_step(event: events.WriteRan, call: Call) -> Step | None:
+def _write_step(event: events.WriteRan, call: CallEvents) -> Step | None:
     """Note what a write did on its call's step. A late or second run gets a step of its own, to return."""
     step = call.step
     if event.cause != "asked":
@@ -167,7 +169,7 @@ def _write_step(event: events.WriteRan, call: Call) -> Step | None:
     return None if step is call.step else step
 
 
-def _finish_call(call: Call, faults: FaultSettings, *, quoting: bool) -> None:
+def _finish_call(call: CallEvents, faults: FaultSettings, *, quoting: bool) -> None:
     """Add a call's result, its fault and the agent's reaction to its step."""
     step, returned, delivered = call.step, call.returned, call.delivered
     if delivered or (call.called.declared and returned and returned.shown is not None):

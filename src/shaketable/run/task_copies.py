@@ -23,7 +23,7 @@ from shaketable.record.layout import RunFolder
 from shaketable.sandbox.archive import Packer, Unpacker
 from shaketable.sandbox.cache import hold
 from shaketable.tasks.files import walk
-from shaketable.tasks.private_files import PARTS, Kind, private_files, stale_sources, unused_in_context
+from shaketable.tasks.private_files import PARTS, WhyPrivate, private_files, stale_sources, unused_in_context
 from shaketable.tasks.task import Task
 
 MAX_TASK_MIB, MAX_RUN_MIB = 64, 512  # what a run keeps, before compression
@@ -59,7 +59,7 @@ def _paths_of(task: Task) -> dict[Path, Path]:
 
 def private_files_in_use(task: Task) -> list[str]:
     """Name the private files that a working copy of the task would hold. A link has no content to hide."""
-    return [file.name for file in private_files(task) if file.is_used and file.kind is not Kind.LINK]
+    return [file.name for file in private_files(task) if file.is_used and file.kind is not WhyPrivate.LINK]
 
 
 def notices_of_no_copy(tasks: Mapping[str, Task], sources: Mapping[str, TaskSource]) -> Iterator[str]:

@@ -43,7 +43,7 @@ _DOCKERFILES = _any_of("Dockerfile Dockerfile.* *.Dockerfile")
 _KEY_BYTES = 1 << 16
 
 
-class Kind(StrEnum):
+class WhyPrivate(StrEnum):
     """Why a file is private, in the words that a user is told."""
 
     SECRET = "may hold secrets"
@@ -56,7 +56,7 @@ class PrivateFile:
     """A private file, or a folder that is private with all that it holds."""
 
     name: str  # its path within the task's folder
-    kind: Kind
+    kind: WhyPrivate
     is_needed: bool  # the task can't be loaded or built without it
     is_used: bool  # it is needed, or a trial could read it, so it counts in the task's hash
 
@@ -98,7 +98,7 @@ def stale_sources(folder: Path) -> list[Path]:
     return [Path(os.path.normpath(name)) for name in stale.values()]
 
 
-def _find(folder: Path, prefix: str) -> Iterator[tuple[str, Kind]]:
+def _find(folder: Path, prefix: str) -> Iterator[tuple[str, WhyPrivate]]:
     """Yield the private paths below a folder whose own path within the task is `prefix`."""
     pending = [(path, prefix + path.name) for path in sorted(folder.iterdir(), reverse=True)]
     while pending:
@@ -109,19 +109,19 @@ def _find(folder: Path, prefix: str) -> Iterator[tuple[str, Kind]]:
             pending += [(inner, f"{name}/{inner.name}") for inner in sorted(path.iterdir(), reverse=True)]
 
 
-def _kind_of(path: Path, name: str) -> Kind | None:
+def _kind_of(path: Path, name: str) -> WhyPrivate | None:
     if _SECRETS.match(path.name) and not _EXAMPLE.search(path.name):
-        return Kind.SECRET
+        return WhyPrivate.SECRET
     if _TOOLS.match(path.name):
-        return Kind.TOOL
+        return WhyPrivate.TOOL
     if path.is_symlink():
         target = posixpath.normpath(posixpath.join(posixpath.dirname(name), os.readlink(path)))
-        return Kind.LINK if target.partition("/")[0] in ("", "..") else None
+        return WhyPrivate.LINK if target.partition("/")[0] in ("", "..") else None
     if os.path.isfile(path / "pyvenv.cfg"):  # a virtual environment, whatever its name
-        return Kind.TOOL
+        return WhyPrivate.TOOL
     if _MAY_BE_A_KEY.match(path.name) and path.is_file() and os.access(path, os.R_OK):
         with open(path, "rb") as file:
-            return Kind.SECRET if b"PRIVATE KEY" in file.read(_KEY_BYTES) else None
+            return WhyPrivate.SECRET if b"PRIVATE KEY" in file.read(_KEY_BYTES) else None
     return None
 
 
