@@ -95,8 +95,8 @@ def ratio_and_memory(folder: Path, trials: int) -> tuple[float, float]:
         ratios.append(each / floor)
         megabytes.append(run.megabytes)
         print(
-            f"{trials} trials: {each * 1000:.1f} ms each, bare loop {floor * 1000:.1f} ms, "
-            f"peak memory {run.megabytes:.0f} MB",
+            f"{trials} trials: {each * 1000:.1f} ms each, {run.cpu_sec / trials * 1000:.1f} ms of CPU, "
+            f"bare loop {floor * 1000:.1f} ms, peak memory {run.megabytes:.0f} MB",
             flush=True,
         )
     return statistics.median(ratios), statistics.median(megabytes)
