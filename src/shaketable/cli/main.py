@@ -256,7 +256,7 @@ def doctor() -> None:
 def main() -> None:
     """Run the command line, and turn the errors that a user can fix into a message and an exit status."""
     # At Python's default of 700, garbage collection takes a seventh of our time with a large team.
-    gc.set_threshold(50_000)
+    gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # or Python would spend a quarter of a second on a last collection
     # Print UTF-8 in any locale: other encodings can't hold every name, and JSON must be UTF-8.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -42,23 +42,23 @@ def preloading(plan: Plan) -> Iterator[None]:
 
 def _preload(plan: Plan, ended: threading.Event) -> None:
     if not all(model.scripted for model in plan.models.values()):
-        _wait_until_quiet(ended, _MOMENT_SEC, _MOMENT_SHARE)
+        while "aiohttp" not in sys.modules and _is_busy(ended, _MOMENT_SEC, _MOMENT_SHARE):
+            pass
         _load(partial(import_module, "aiohttp"), ended)
     if plan.largest_team >= LARGE_TEAM_SIZE:
         return  # the report can then reuse the memory that the team has freed
-    _wait_until_quiet(ended, _IDLE_SEC, _IDLE_SHARE)
+    while _is_busy(ended, _IDLE_SEC, _IDLE_SHARE):
+        pass
     for name in _FOR_CHARTS:
         _load(partial(import_module, name), ended)
     for name in templates().list_templates(["html"]):
         _load(partial(templates().get_template, name), ended)
 
 
-def _wait_until_quiet(ended: threading.Event, seconds: float, share: float) -> None:
-    """Wait until this process has used less than a share of one core for some seconds, or the run ends."""
-    while True:
-        cpu_before = time.process_time()
-        if ended.wait(seconds) or time.process_time() - cpu_before < share * seconds:
-            return
+def _is_busy(ended: threading.Event, seconds: float, share: float) -> bool:
+    """Watch for some seconds, and say whether the run goes on and used at least this share of one core."""
+    cpu_before = time.process_time()
+    return not ended.wait(seconds) and time.process_time() - cpu_before >= share * seconds
 
 
 def _load(step: Callable[[], object], ended: threading.Event) -> None:

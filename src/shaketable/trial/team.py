@@ -98,7 +98,7 @@ class Team:
             # infrastructure error would hide, since the trial would then be run again.
             ending = EndedEarly(Outcome.INVALID_OUTPUT, str(early)) if self._peers_have_acted else early
         except EndedEarly as early:
-            ending = early
+            ending = early.with_traceback(None)  # which refers to this frame, and would keep it in memory
         self.emit(ended := AgentEnded(agent=member.context.index, outcome=ending.outcome, detail=str(ending)))
         if not ending.outcome.final:
             raise ending

@@ -107,6 +107,7 @@ class BubblewrapSandbox:
     ) -> None:
         self.services: dict[str, Sandbox] = {}  # the sandboxes of the task's services, by name
         self._environment = environment
+        self._variables = _encoded(environment.env)
         self._process = process
         self._channel = channel
         self._cleanup = cleanup
@@ -156,12 +157,11 @@ class BubblewrapSandbox:
         stdin: bytes = b"",
     ) -> CommandResult:
         """Like `run`, but start a program from its arguments, without a shell."""
-        variables = {**self._environment.env, **(env or {})}
         started, stopped_before, viewer = running_time.now(), running_time.stopped_sec(), self._viewer
         answer = await self._channel.ask(
             "run",
             argv=[argument.encode(errors="replace") for argument in argv],
-            env={os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+            env=self._variables | _encoded(env or {}),
             cwd=cwd or self._environment.workdir,
             stdin=stdin,
             private={path: _as_tmpfs(folder).guest_fd for path, folder in (private or {}).items()},
@@ -368,6 +368,10 @@ class _FileHandle:
                 yield file
         finally:
             os.chmod(self._path, mode)
+
+
+def _encoded(env: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
 
 
 def _snapshot(lag: float, left_out: list[str]) -> Snapshot:
