@@ -363,12 +363,9 @@ async def check_task_async(
     task: PathLike | Json, run: PathLike | None, seed: int, settings: Json, progress: Progress
 ) -> TaskCheck:
     dataset = read(run) if run else None
-    entry, context = (
-        (task, SetContext()) if isinstance(task, dict) else find_task(task, dataset, study_resources())
-    )
-    experiment = experiment_for_check(
-        entry, seed, settings, study_resources(), replace(context, progress=progress)
-    )
+    resources = study_resources()
+    entry, context = (task, SetContext()) if isinstance(task, dict) else find_task(task, dataset, resources)
+    experiment = experiment_for_check(entry, seed, settings, resources, replace(context, progress=progress))
     for line in describe_downloads(experiment):
         progress.notice(line)
     return await run_gates(experiment, dataset, progress)

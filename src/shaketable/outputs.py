@@ -1,7 +1,4 @@
-"""What is derived from results: summaries, the studies' findings, reports and bundles.
-
-It joins `analysis`, `studies` and `report`, of which the lower ones know nothing of those above.
-"""
+"""What is derived from results: summaries, the studies' findings, reports and bundles."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -39,10 +36,7 @@ from shaketable.report.live import PROGRESS_FILE
 from shaketable.report.public import check_shown, public_report
 from shaketable.report.site import write_site
 from shaketable.report.sweeps import sweep_findings
-from shaketable.studies.catalogue import (
-    study_findings,
-    study_resources,
-)
+from shaketable.studies.catalogue import study_findings, study_resources
 from shaketable.tasks.checks import TaskCheck, load_check
 from shaketable.tasks.task import Task
 
@@ -133,6 +127,7 @@ def report_of_results(
 
 
 def findings_of(dataset: Dataset, summary: Summary) -> list[Findings]:
+    """Collect the findings of fault sweeps, studies and judges."""
     return [
         *(sweep_findings(summary) if dataset.record else ()),
         *study_findings(dataset),

@@ -32,7 +32,7 @@ class _StopDetector:
 
     def read(self) -> tuple[float, float]:
         """Return the system's monotonic time, and the seconds of all stops up to then."""
-        # Nearly always no gap can have begun since the last tick, and then the lock isn't needed.
+        # Within a tick of the last reading, no lock is needed. `_last` is read first and written last.
         last, stopped, reading = self._last, self._stopped, time.monotonic()
         if reading - last < _TICK_SEC:
             return reading, stopped

@@ -91,7 +91,7 @@ class ResourceUsage(Frozen):
 class Folder(Protocol):
     """A private folder. A command sees it only if it is passed to `Sandbox.run` in `private`."""
 
-    is_copy: ClassVar[bool]  # whether `read` sees it as its command left it, whatever processes run on
+    is_copy: ClassVar[bool]  # whether `read` uses a copy, which processes that are left can't change
 
     def read(self, name: str, limit: int) -> bytes | None:
         """Return the content of a file in the folder, or None if there is no such file.

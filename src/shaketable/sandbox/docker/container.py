@@ -147,7 +147,7 @@ class DockerEnvironment:
 
     async def _remove(self, name: str) -> None:
         with suppress(SandboxError, OSError):  # a later run clears it, and this trial's result still stands
-            await (ownership.remove(name) if self.services else ownership.remove_container(name))
+            await (ownership.remove(name) if self.services else ownership.remove_containers(name))
 
     async def _start_container(self, name: str, network: bool, grading: bool) -> None:
         limits = self.limits
@@ -230,6 +230,8 @@ class DockerSandbox:
         self._cleanup = cleanup
         self._files = cleanup.enter_context(ExitStack())
         self._held: list[HeldFile] = []
+        self._relays: list[str] = []
+        cleanup.push_async_callback(self._remove_relays)
         self._memory_kills = self._pauses = 0
         self._stopped = self._killed = False
         self._unpaused = asyncio.Event()
@@ -297,7 +299,13 @@ class DockerSandbox:
         return await as_root(running[0], '[ ! -f "$1" ] || head -c "$2" "$1"', path, str(limit))
 
     def listen(self, serve: Callable[[], asyncio.Protocol]) -> AbstractAsyncContextManager[int]:
-        return _relay(self._container.sandbox, self._id, serve)
+        self._relays.append(name := f"{self._container.sandbox}-relay-{uuid.uuid4().hex[:8]}")
+        return _relay(name, self._container.sandbox, self._id, serve)
+
+    async def _remove_relays(self) -> None:
+        if self._relays:
+            with suppress(SandboxError, OSError):  # a later run clears them
+                await uninterrupted(ownership.remove_containers(*self._relays))
 
     async def remove_links_into(self, paths: Sequence[str]) -> list[str]:
         names = self._container.restored_links
@@ -372,7 +380,9 @@ class DockerSandbox:
 
 
 @asynccontextmanager
-async def _relay(sandbox: str, container: str, serve: Callable[[], asyncio.Protocol]) -> AsyncIterator[int]:
+async def _relay(
+    name: str, sandbox: str, container: str, serve: Callable[[], asyncio.Protocol]
+) -> AsyncIterator[int]:
     """Give a port on a container's network, whose connections the host answers with `serve`.
 
     A relay container listens there, and passes the connections over the `docker` command's own streams. It
@@ -384,17 +394,14 @@ async def _relay(sandbox: str, container: str, serve: Callable[[], asyncio.Proto
         await asyncio.get_running_loop().connect_accepted_socket(serve, theirs)
         return await asyncio.open_connection(sock=ours)
 
-    name = f"{sandbox}-relay-{uuid.uuid4().hex[:8]}"
     labels = ownership.label_options(sandbox)
     options = ("--interactive", f"--name={name}", f"--network=container:{container}", *labels)
     confined = ("--cap-drop=ALL", "--read-only", "--user=65534", "--log-driver=none", "--memory=512m")
     program = ("python", "-Ic", Path(multiplex.__file__).read_text())
-    async with AsyncExitStack() as cleanup:
-        cleanup.push_async_callback(lambda: uninterrupted(remove_later(_remove_relay(name))))
-        await uninterrupted(docker("create", *options, *confined, RELAY_IMAGE, *program))
-        process = await spawn("start", "--attach", "--interactive", name)
-        cleanup.push_async_callback(lambda: uninterrupted(end(process)))
-        assert process.stdin and process.stdout
+    await uninterrupted(docker("create", *options, *confined, RELAY_IMAGE, *program))
+    process = await spawn("start", "--attach", "--interactive", name)
+    assert process.stdin and process.stdout
+    try:
         if not (port := (await process.stdout.readline()).strip()).isdigit():
             stderr = (await process.communicate(b""))[1].decode(errors="replace")
             raise SandboxError(f"The relay to the gateway did not start: {stderr[-1000:]}")
@@ -406,8 +413,5 @@ async def _relay(sandbox: str, container: str, serve: Callable[[], asyncio.Proto
         finally:
             forwarding.cancel()
             await asyncio.wait([forwarding])
-
-
-async def _remove_relay(name: str) -> None:
-    with suppress(SandboxError, OSError):  # a later run clears it
-        await ownership.remove_container(name)
+    finally:
+        await uninterrupted(end(process))

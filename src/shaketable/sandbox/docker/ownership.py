@@ -14,9 +14,10 @@ from shaketable.core.locks import owner_has_died, owner_lock
 from shaketable.sandbox.docker.client import docker, docker_words
 
 _HOME, _OWNER, _SANDBOX = "shaketable.home", "shaketable.owner", "shaketable.sandbox"
+_REMOVE_CONTAINERS = ("rm", "--force", "--volumes")
 # How to list each kind of thing, and how to remove it. Containers go first, since they hold the rest.
 _KINDS = (
-    (("ps", "--all"), ("rm", "--force", "--volumes")),
+    (("ps", "--all"), _REMOVE_CONTAINERS),
     (("network", "ls"), ("network", "rm")),
     (("volume", "ls"), ("volume", "rm", "--force")),
 )
@@ -37,8 +38,9 @@ async def remove(sandbox: str) -> None:
     await _remove(f"{_SANDBOX}={sandbox}")
 
 
-async def remove_container(name: str) -> None:
-    await docker(*_KINDS[0][1], name)
+async def remove_containers(*names: str) -> None:
+    """Remove containers by name, which saves asking the engine for a list."""
+    await docker(*_REMOVE_CONTAINERS, *names)
 
 
 async def clear_orphans() -> int:

@@ -63,7 +63,7 @@ class Watcher:
         self.changes.thread_called_again(thread)
         unread, call = False, self._calls[architecture, number]
         try:
-            ignored = call is _OPENAT and self._opens_no_work(thread, notification[7], notification[8])
+            ignored = call is _OPENAT and self._can_be_ignored(thread, notification[7], notification[8])
             recorders = [] if ignored else self._examine(command, thread, call, notification[6:])
         except OSError as error:
             recorders, unread = [], error.errno not in _BAD_ARGUMENTS
@@ -73,7 +73,7 @@ class Watcher:
             for record in recorders:
                 record()
 
-    def _opens_no_work(self, thread: int, address: int, flags: int) -> bool:
+    def _can_be_ignored(self, thread: int, address: int, flags: int) -> bool:
         """Whether an `openat` only reads a system file, or opens one of the devices that every shell does.
 
         This is a fast path: nine calls in ten are these, as libc loads its libraries and locales.
