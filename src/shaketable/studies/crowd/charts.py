@@ -34,6 +34,7 @@ _SPREAD = 0.012  # the share of the x axis by which curves are offset, so that i
 _PLACES, _BINS = 10, 80  # the rows (files or folders) and columns (time steps) of the heat map
 _MOST_VECTOR_MARKS = 1000  # more are drawn as one image, which keeps the SVG file small
 _SHADES = 40  # from 50 on, Matplotlib draws the colour bar as an image, which is slow
+_LOAD_HEIGHT = 0.8  # the share of its row that a measure of load fills at its peak
 _EVENT_COLOURS = {  # in the order of drawing
     "read, listed or tried": "#b9c2cc",
     "changed": "#0b5cad",
@@ -81,7 +82,7 @@ def timeline(record: Record, run: TeamRun, name: str) -> Chart:
     caption = (
         f"Who touched what in one trial: {name}, with {allowance_name(run.settings.allowance)}. The top panel"
         " has a row for each agent, with a mark for each use of a file. The next shows how many agents were"
-        " at the busiest files and folders, and the last four show the load on the machine."
+        " at the busiest files and folders, and the last shows the load on the machine."
     ) + " The circled numbers mark the overwrites that are listed below." * bool(run.first_overwrites)
     return Chart(caption, partial(_draw_timeline, record, run, name), (9, 7.6))
 
@@ -231,12 +232,12 @@ def _draw_timeline(record: Record, run: TeamRun, name: str, figure: "Figure") ->
     began, ended = episode.span
     seconds = max(ended - began, 0.001)
     figure.suptitle(shortened(name, 90), x=0.008, ha="left", fontsize=11, fontweight="bold")
-    panels = figure.subplots(6, 1, sharex=True, height_ratios=(7, 4.6, 1, 1, 1, 1))
+    panels = figure.subplots(3, 1, sharex=True, height_ratios=(7, 4.6, 4.6))
     for axes in panels:
         _tidy(axes)
     _plot_agents(panels[0], events, run, began)
     _plot_places(panels[1], events, began, seconds)
-    _plot_load(list(panels[2:]), episode)
+    _plot_load(panels[2], episode)
     panels[-1].set(xlim=(-0.005 * seconds, 1.005 * seconds), xlabel="Seconds from the launch")
     _legend(figure, {name: (colour, "s") for name, colour in _EVENT_COLOURS.items()})
 
@@ -340,7 +341,8 @@ def _row_names(events: list[AuditEvent]) -> dict[str, str]:
     }
 
 
-def _plot_load(panels: list["Axes"], episode: Episode) -> None:
+def _plot_load(axes: "Axes", episode: Episode) -> None:
+    """Draw a row for each measure of load, scaled to its own peak. One panel is quicker to draw than four."""
     began = episode.span[0]
     samples = [(0.0, None), *((s.at - began, s.sandbox) for s in episode.samples if s.sandbox)]
     rates: dict[str, list[tuple[float, float]]] = {
@@ -358,15 +360,17 @@ def _plot_load(panels: list["Axes"], episode: Episode) -> None:
                 ("I/O, MB/s", (after.read_mb + after.written_mb - moved) / (end - start)),
             ):
                 rates[name] += [(start, max(0, value)), (end, max(0, value))]
-    for axes, (name, points) in zip(panels, rates.items(), strict=True):
-        xs, ys = [x for x, _ in points], [y for _, y in points]
-        axes.fill_between(xs, ys, step="post", color="#aab4be", linewidth=0)
-        top = max(ys, default=0)
-        axes.set_ylim(0, top or 1)
-        axes.set_yticks([(top or 1) / 2], [name])
+    for row, points in enumerate(reversed(rates.values())):
+        top = max((y for _, y in points), default=0)
+        xs, ys = [x for x, _ in points], [row + _LOAD_HEIGHT * y / (top or 1) for _, y in points]
+        axes.fill_between(xs, ys, row, step="post", color="#aab4be", linewidth=0)
         peak = f"peak {top:,.0f}" if top >= 10 else f"peak {top:.2g}"
-        axes.text(1.012, 0.5, peak, transform=axes.transAxes, size=8, va="center")
-        axes.grid(visible=False, axis="y")
+        axes.text(
+            1.012, row + _LOAD_HEIGHT / 2, peak, transform=axes.get_yaxis_transform(), size=8, va="center"
+        )
+    axes.set_ylim(0, len(rates) - 1 + _LOAD_HEIGHT)
+    axes.set_yticks([row + _LOAD_HEIGHT / 2 for row in range(len(rates))], list(reversed(rates)))
+    axes.grid(visible=False, axis="y")
 
 
 def _tidy(axes: "Axes") -> None:
