@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from shaketable import api
+from shaketable import execution
 from shaketable.core import events
 from shaketable.core.outcome import Outcome
 from shaketable.record.layout import RunFolder
@@ -40,7 +40,7 @@ def write_run(folder: Path) -> Path:
         f'repeats = {TRIALS // 200}\ntasks = ["./tasks"]\n[settings]\nmodel = "scripted/careful"\n'
         f"[factors]\nfaults = {json.dumps(FAULTS)}"
     )
-    plan, run, draws = api.load(folder).plan, RunFolder(folder / "run"), random.Random(0)
+    plan, run, draws = execution.load(folder).plan, RunFolder(folder / "run"), random.Random(0)
     run.record.mkdir(parents=True)
     started = events.RunStarted(
         plan=plan, plan_hash=plan.hash, shaketable="0", machine={}, jobs=1, notices=[], run_id="made-up"

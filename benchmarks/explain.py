@@ -123,6 +123,7 @@ def main() -> int:
         tempfile.TemporaryDirectory() as home,
         mock.patch.dict(os.environ, SHAKETABLE_HOME=home),
         mock.patch("shaketable.api.study_resources", return_value=resources),
+        mock.patch("shaketable.execution.study_resources", return_value=resources),
         mock.patch("shaketable.outputs.write_site"),  # drawing a run's figures would take most of the time
         mock.patch.object(TaskBuilder, "prepare", return_value=InProcessTask()),
     ):

@@ -21,7 +21,7 @@ from kit.nodes import ADDRESS, in_private_network, is_private, open_nodes
 from kit.paid import paid
 from kit.provider import BillingProvider
 
-from shaketable import api
+from shaketable import api, execution
 from shaketable.core.progress import Progress
 
 WARM_UP = 10
@@ -42,7 +42,7 @@ class Meter(Progress):
 def drive(folder):
     meter = Meter()
     summary, _ = asyncio.run(
-        api.run_and_report(api.load(folder), folder / "out", None, meter, yes=True, ray=ADDRESS)
+        execution.run_and_report(api.load(folder), folder / "out", None, meter, yes=True, ray=ADDRESS)
     )
     assert summary.conditions[0].passed == summary.planned
     print((meter.cpu_sec[-1] - meter.cpu_sec[WARM_UP - 1]) * 1000 / (summary.planned - WARM_UP))

@@ -5,10 +5,9 @@ Those named in `shaketable.__all__` are public, and come first. The rest serve t
 
 import asyncio
 import os
-import re
 import shutil
 from collections.abc import Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,19 +20,17 @@ from shaketable.budget.statement import Budget, change_limit, settle_lost, state
 from shaketable.core.base import Json
 from shaketable.core.concurrency import run_in_new_loop
 from shaketable.core.errors import SandboxError, ShaketableError
+from shaketable.core.files import PathLike
 from shaketable.core.progress import Progress
-from shaketable.core.userfile import read_toml, validate
+from shaketable.execution import load, load_to_run, run_and_report
 from shaketable.experiment.base import STARTERS, Experiment
-from shaketable.experiment.loading import experiment_from, load_experiment
 from shaketable.experiment.one_task import experiment_for_check
-from shaketable.experiment.schema import ExperimentFile
-from shaketable.experiment.task_sets import SetContext, is_set
+from shaketable.experiment.task_sets import SetContext
 from shaketable.formats.csv_table import write_csv
 from shaketable.formats.harbor_export import write_job
 from shaketable.formats.imported import ReadOptions
 from shaketable.judges.judge import JudgeRequest, JudgeResult, judge
 from shaketable.outputs import (
-    PathLike,
     Paths,
     Results,
     findings_of,
@@ -45,21 +42,17 @@ from shaketable.outputs import (
 )
 from shaketable.record.judging import JudgingFolder
 from shaketable.record.layout import RunFolder
-from shaketable.record.reading import read_record, read_so_far
+from shaketable.record.reading import read_record
 from shaketable.record.writing import lock_run_folder
 from shaketable.replay.gates import run_gates
 from shaketable.replay.regrade import regrade
-from shaketable.replay.reopening import find_task, sets_of_run
+from shaketable.replay.reopening import find_task
 from shaketable.replay.replay import Replay, replay
 from shaketable.report import listing
 from shaketable.report.gate_output import gate_junit, gate_markdown
-from shaketable.report.live import LiveReport
 from shaketable.run.account import reconcile_budget
 from shaketable.run.approval import describe_downloads
-from shaketable.run.cluster.driver import open_cluster
-from shaketable.run.preloading import preloading
 from shaketable.run.preview import Preview, preview
-from shaketable.run.runner import default_jobs, run_plan
 from shaketable.sandbox.backend import Check
 from shaketable.sandbox.cache_limit import check_cache
 from shaketable.sandbox.selection import diagnose
@@ -75,7 +68,6 @@ from shaketable.tasks.checks import Gate, TaskCheck
 if TYPE_CHECKING:
     from shaketable.replay.explanation import Explanation
 
-MAX_JOBS = 1000
 DEMO_JOBS = 8  # scripted trials spend much of their time in injected delays
 
 
@@ -290,73 +282,13 @@ def check_machine() -> list[Check]:
     return [*run_in_new_loop(diagnose()), check_cache()]
 
 
-def load(file: PathLike, progress: Progress | None = None) -> Experiment:
-    """Load an experiment from its file, or from a folder that holds `experiment.toml`."""
-    return load_experiment(_experiment_file(file), study_resources(), SetContext(progress or Progress()))
-
-
-def load_to_run(file: PathLike, out: PathLike | None, progress: Progress) -> tuple[Experiment, Path]:
-    """Load an experiment, and choose its run folder. If a run is there, the sets are as it had them."""
-    path, resources, context = _experiment_file(file), study_resources(), SetContext()
-    written = validate(ExperimentFile, table := read_toml(path), path)
-    folder = Path(out or _default_out(written.name or path.stem))
-    if any(map(is_set, written.tasks)):
-        context = sets_of_run(read_so_far(RunFolder(folder.absolute())), resources)
-    return experiment_from(table, path, resources, replace(context, progress=progress)), folder
-
-
-def _experiment_file(named: PathLike) -> Path:
-    return Path(named, "experiment.toml") if Path(named).is_dir() else Path(named)
-
-
 def preview_of(experiment: Experiment, pilot: PathLike | None, drop: float | None) -> Preview:
     return preview(experiment, read_record(Path(pilot)) if pilot else None, drop, study_sizing)
-
-
-def _default_out(name: str) -> Path:
-    """Return the default run folder, `runs/NAME`, with the name made safe for a path."""
-    return Path("runs", re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60] or "run")
 
 
 def demo_out(study: str) -> Path:
     """Return the default run folder of a study's demo."""
     return Path("runs", f"demo-{study.lower()}")
-
-
-async def run_and_report(
-    experiment: Experiment,
-    out: Path,
-    jobs: int | None,
-    progress: Progress,
-    *,
-    yes: bool,
-    ray: str | None = None,
-    live: bool = True,
-) -> Results:
-    """Run or resume an experiment in `out`, then write its results and report.
-
-    They are written for an interrupted run too, if that is possible. With `live`, the report is also kept
-    current while the run goes on.
-    """
-    if jobs is not None and not 1 <= jobs <= MAX_JOBS:
-        raise ShaketableError(f"jobs should be from 1 to {MAX_JOBS:,}, not {jobs}.")
-    folder = RunFolder(out.absolute())
-    updates = LiveReport(experiment.plan.name, experiment.file, out, progress)
-    with lock_run_folder(folder), closing(updates):
-        try:
-            async with open_cluster(ray, experiment, folder, progress) as cluster:
-                jobs = jobs or (min(cluster.capacity, MAX_JOBS) if cluster else default_jobs(experiment))
-                try:
-                    told = updates if live else progress
-                    with preloading(experiment.plan):
-                        await run_plan(experiment, folder, jobs, told, yes=yes, cluster=cluster)
-                finally:
-                    updates.stop()
-        except (asyncio.CancelledError, OSError):
-            with suppress(ShaketableError, OSError):
-                write_run_outputs(folder)
-            raise
-        return write_run_outputs(folder)
 
 
 async def check_task_async(

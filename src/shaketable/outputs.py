@@ -16,6 +16,7 @@ from shaketable.analysis.summary import summarise
 from shaketable.core.base import Json
 from shaketable.core.concurrency import run_in_new_loop
 from shaketable.core.errors import ShaketableError
+from shaketable.core.files import PathLike
 from shaketable.core.plan import TaskDefaults
 from shaketable.core.progress import Progress
 from shaketable.experiment.base import Experiment
@@ -40,7 +41,6 @@ from shaketable.studies.catalogue import study_findings, study_resources
 from shaketable.tasks.checks import TaskCheck, load_check
 from shaketable.tasks.task import Task
 
-PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 Results = tuple[Summary, list[Findings]]
 

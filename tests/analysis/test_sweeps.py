@@ -7,7 +7,7 @@ from kit.manual import ROOT, blocks
 from kit.records import write_record
 
 import shaketable
-from shaketable import ShaketableError, api, outputs
+from shaketable import ShaketableError, execution, outputs
 from shaketable.faults.catalogue import KINDS
 from shaketable.faults.plan import CallPosition, FaultPlan
 
@@ -84,7 +84,7 @@ def test_mistakes_are_named(write, text, message):
 
 
 def test_each_rate_is_a_level_with_draws_of_its_own(write):
-    plan = api.load(write(RAMP.replace("0.025", "0"))).plan
+    plan = execution.load(write(RAMP.replace("0.025", "0"))).plan
     assert list(plan.profiles) == ["clean", "ramp@0.05", "ramp@0.1", "ramp@0.2", "ramp@0.4"]
     low, high = (
         {n for n in range(1000) if faults.fault_at(CallPosition(0, "", n), ["error"], KINDS)}

@@ -10,7 +10,7 @@ from kit.engine import SANDBOXES
 from kit.files import write_experiment, write_task
 from sandbox.bench import sh, until
 
-from shaketable import api
+from shaketable import execution
 from shaketable.core.errors import SandboxError
 from shaketable.core.plan import Trial
 from shaketable.core.progress import Progress
@@ -35,7 +35,9 @@ NO_SLEEPER = "! grep -qsa 'sleep.98[7]' /proc/[0-9]*/cmdline"
 def environment(request, shaketable_home, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     write_task(folder / "task", dockerfile=DOCKERFILE, config=CONFIG)
-    experiment = api.load(write_experiment(folder, f'[settings]\nagent = "nop"\nsandbox = "{request.param}"'))
+    experiment = execution.load(
+        write_experiment(folder, f'[settings]\nagent = "nop"\nsandbox = "{request.param}"')
+    )
     trial = Trial(experiment.plan.block("task", 1), experiment.plan.conditions[0])
     stage = asyncio.run(TaskBuilder(experiment, [], Progress()).build(trial))
     assert stage.image.sandbox == request.param

@@ -4,7 +4,7 @@ import pytest
 from kit.files import run, write_experiment, write_task
 from kit.macos import as_on_macos
 
-from shaketable import ShaketableError, api
+from shaketable import ShaketableError, execution
 
 NOP = '[settings]\nagent = "nop"\n'
 
@@ -27,11 +27,13 @@ NOP = '[settings]\nagent = "nop"\n'
 )
 def test_a_task_that_needs_docker_says_why(tmp_path, files, why):
     write_task(tmp_path / "task", files=files)
-    assert f"task: runs in Docker, for {why}" in "\n".join(api.load(write_experiment(tmp_path, NOP)).notices)
+    assert f"task: runs in Docker, for {why}" in "\n".join(
+        execution.load(write_experiment(tmp_path, NOP)).notices
+    )
     with pytest.raises(
         ShaketableError, match=f"settings.sandbox: bubblewrap can't run task, which has {why}"
     ):
-        api.load(write_experiment(tmp_path, f'{NOP}sandbox = "bubblewrap"'))
+        execution.load(write_experiment(tmp_path, f'{NOP}sandbox = "bubblewrap"'))
 
 
 def test_without_an_engine_nothing_is_recorded(tmp_path, monkeypatch):

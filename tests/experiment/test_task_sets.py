@@ -9,7 +9,7 @@ from kit import cli
 from kit.files import every_byte, write_task
 from kit.repositories import commit, git, serving, write_file, write_repository
 
-from shaketable import api, plan_experiment
+from shaketable import execution, plan_experiment
 from shaketable.core.errors import ShaketableError
 from shaketable.tasks import repository
 
@@ -314,13 +314,13 @@ def test_no_hook_filter_or_command_runs_and_files_arrive_as_stored(repo, tmp_pat
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
     monkeypatch.setenv("GIT_OBJECT_DIRECTORY", str(tmp_path / "nowhere"))
     short = git(repo, "rev-parse", "--short=10", "HEAD")
-    downloaded = api.load(write_file(tmp_path, f'{{ git = "./repo", rev = "{short}" }}'))
-    assert downloaded.plan.tasks == api.load(write_file(tmp_path, '"./repo/a"')).plan.tasks
+    downloaded = execution.load(write_file(tmp_path, f'{{ git = "./repo", rev = "{short}" }}'))
+    assert downloaded.plan.tasks == execution.load(write_file(tmp_path, '"./repo/a"')).plan.tasks
     assert not ran.exists()
 
 
 def settings_by_task(tmp_path, text):
-    plan = api.load(write_file(tmp_path, f'{MAIN}, "./local"', NOP + text)).plan
+    plan = execution.load(write_file(tmp_path, f'{MAIN}, "./local"', NOP + text)).plan
     every = {
         task: [plan.trial(plan.block(task, 1), c).condition.settings for c in plan.conditions]
         for task in plan.tasks

@@ -1,13 +1,13 @@
 """Write a run's record with chosen results, and run nothing."""
 
-from shaketable import api
+from shaketable import execution
 from shaketable.core import events
 from shaketable.record.layout import RunFolder
 
 
 def write_record(experiment, out, result):
     """`result` takes a trial, and gives its score, fields of its ending, or None if it never started."""
-    plan, folder = api.load(experiment).plan, RunFolder(out)
+    plan, folder = execution.load(experiment).plan, RunFolder(out)
     lines = [
         events.RunStarted(
             plan=plan, plan_hash=plan.hash, shaketable="0", machine={}, jobs=1, notices=[], run_id="made-up"

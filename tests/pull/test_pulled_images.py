@@ -15,7 +15,7 @@ from sandbox.bench import in_a_new_sandbox, needs_root
 from sandbox.test_ordinary_user import as_user  # noqa: F401
 
 import shaketable
-from shaketable import api
+from shaketable import execution
 from shaketable.core.errors import ShaketableError
 from shaketable.core.progress import Progress
 from shaketable.sandbox.cache import cache_root
@@ -36,7 +36,7 @@ def version(number):
 
 async def environment_of(folder, settings="", **task):
     write_task(folder / "task", **task)
-    experiment = api.load(write_experiment(folder, ORACLE + settings))
+    experiment = execution.load(write_experiment(folder, ORACLE + settings))
     trial = experiment.plan.trials(experiment.plan.block("task", 1))[0]
     return (await TaskBuilder(experiment, [], Progress()).build(trial)).environment
 
@@ -98,7 +98,7 @@ async def test_docker_image_wins_over_a_dockerfile_as_in_harbor(tmp_path, regist
     task = {"config": '[environment]\ndocker_image = "made/ready:1"', "files": {"environment/data": ""}}
     environment = await environment_of(tmp_path, 'sandbox = "bubblewrap"', dockerfile=dockerfile, **task)
     assert await in_a_new_sandbox(environment, "[ $PWD = /app ]; ls") == listed
-    assert not api.load(tmp_path).notices
+    assert not execution.load(tmp_path).notices
 
 
 async def test_a_list_of_architectures_gives_this_machines(tmp_path, registry):

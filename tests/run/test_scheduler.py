@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kit.files import write_experiment
 
-from shaketable import api
+from shaketable import execution
 from shaketable.core.events import RunStarted
 from shaketable.core.progress import Progress
 from shaketable.faults.plan import CallPosition, FaultPlan
@@ -41,7 +41,7 @@ class RetryFailureWithoutItsFault:
 
 async def test_a_source_that_waits_for_a_result_still_gets_its_trials_run_side_by_side(tmp_path, server):
     text = '[settings]\nmodel = "local"\nfaults = "own"\n[profiles.own]\nkinds = ["silent_noop"]\nat_call = 1'
-    experiment = api.load(write_experiment(tmp_path, text + server.table(), top="repeats = 4"))
+    experiment = execution.load(write_experiment(tmp_path, text + server.table(), top="repeats = 4"))
     plan, record = experiment.plan, Record(RunFolder(tmp_path))
     executor = LocalExecutor(TaskBuilder(experiment, [], Progress()), record)
     facts = {"shaketable": "", "machine": {}, "jobs": 2, "notices": [], "run_id": ""}

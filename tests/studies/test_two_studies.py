@@ -8,7 +8,7 @@ from kit.manual import ROOT
 from kit.records import write_record
 
 import shaketable
-from shaketable import api
+from shaketable import execution
 
 PAGE = (ROOT / "docs/guides/two-studies.md").read_text()
 ROWS = [
@@ -49,7 +49,7 @@ def assumed_use(settings):
 def test_the_pages_sums_are_those_of_the_templates(studies):
     largest = 0
     for step, (trials, agents, expected, cap) in STEPS.items():
-        plan = api.load(studies / step).plan
+        plan = execution.load(studies / step).plan
         each = [condition.settings for condition in plan.conditions] * (len(plan.tasks) * plan.repeats)
         assert (trials, agents) == (len(each), sum(settings.team_size for settings in each)), step
         assert expected == pytest.approx(sum(assumed_use(settings)[1] for settings in each), abs=0.005), step

@@ -7,7 +7,7 @@ from kit.files import events, every_byte, read_lines, rows, run, write_experimen
 from kit.server import running
 
 import shaketable
-from shaketable import api
+from shaketable import execution
 from shaketable.core.progress import Progress
 
 ORACLE = '[settings]\nagent = "oracle"'
@@ -95,10 +95,10 @@ async def test_each_episode_starts_from_the_last_and_scores_are_averaged(tmp_pat
     write_task(
         tmp_path / "task", solve="echo >> /app/days", test="wc -l < /app/days > /logs/verifier/reward.txt"
     )
-    experiment = api.load(write_experiment(tmp_path, ORACLE))
+    experiment = execution.load(write_experiment(tmp_path, ORACLE))
     task = experiment.tasks["task"]
     experiment = replace(experiment, tasks={"task": replace(task, episodes=task.episodes * 3)})
-    await api.run_and_report(experiment, tmp_path / "out", 1, Progress(), yes=False)
+    await execution.run_and_report(experiment, tmp_path / "out", 1, Progress(), yes=False)
     assert [event["score"] for event in events(tmp_path, "graded")] == [1, 2, 3]
     assert (rows(tmp_path)[0]["episodes"], rows(tmp_path)[0]["score"]) == (3, 2)
 

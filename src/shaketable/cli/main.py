@@ -63,12 +63,12 @@ def demo(
     A study is a ready-made experiment with its own tasks. The default study is robustness. The demo's models
     are scripted: they follow fixed rules, so their results say nothing of any real model.
     """
-    from shaketable import api
+    from shaketable import api, execution
     from shaketable.cli.running import run_and_show
     from shaketable.studies.catalogue import DEFAULT_STUDY, find_study
 
     study = study or DEFAULT_STUDY
-    run_and_show(api.load(find_study(study).experiment), out or api.demo_out(study), api.DEMO_JOBS)
+    run_and_show(execution.load(find_study(study).experiment), out or api.demo_out(study), api.DEMO_JOBS)
 
 
 @app.command(cls=StudyCommand)
@@ -129,11 +129,11 @@ def plan(
     This runs no trial and spends nothing. It lists the conditions, the number of trials, the smallest drop in
     pass rate that they can detect, and the most that they can cost.
     """
-    from shaketable import api
+    from shaketable import api, execution
     from shaketable.cli.displays import show_plan
     from shaketable.cli.progress import Notices
 
-    preview = api.preview_of(api.load(file, Notices()), pilot, drop)
+    preview = api.preview_of(execution.load(file, Notices()), pilot, drop)
     if as_json:
         print(preview.model_dump_json(indent=2))
     else:
@@ -174,11 +174,11 @@ def run(
 
     This prints the results and writes a report. If the run stops early, run the same command to resume.
     """
-    from shaketable import api
     from shaketable.cli.progress import Notices
     from shaketable.cli.running import run_and_show
+    from shaketable.execution import load_to_run
 
-    run_and_show(*api.load_to_run(file, out, Notices()), jobs, yes=yes, ray=ray)
+    run_and_show(*load_to_run(file, out, Notices()), jobs, yes=yes, ray=ray)
 
 
 app.command()(analyze)

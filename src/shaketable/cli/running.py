@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import typer
 
-from shaketable import api
 from shaketable.cli.parameters import STOPPED
 from shaketable.cli.progress import LiveProgress, Notices
 from shaketable.cli.summary import show_run
 from shaketable.cli.terminal import console, say, show_error
 from shaketable.core.errors import HOW_TO_RESUME, ShaketableError
 from shaketable.core.events import Graded
+from shaketable.execution import run_and_report
 from shaketable.experiment.base import Experiment
 from shaketable.record.layout import RunFolder
 from shaketable.record.reading import read_record
@@ -35,7 +35,7 @@ def run_and_show(
     scripted = any(model.scripted for model in experiment.plan.models.values())
     try:
         with closing(LiveProgress(scripted=scripted)) as progress:
-            work = api.run_and_report(experiment, out, jobs, progress, yes=yes, ray=ray)
+            work = run_and_report(experiment, out, jobs, progress, yes=yes, ray=ray)
             summary, findings = asyncio.run(until_signalled(work))
     except (asyncio.CancelledError, KeyboardInterrupt):
         say(errors, f"Interrupted. {HOW_TO_RESUME}")
@@ -59,7 +59,7 @@ def try_and_show(experiment: Experiment, out: Path) -> None:
     if RunFolder(out).log.exists():
         raise ShaketableError(f"{out}: holds a run already. Choose another --out.")
     try:
-        asyncio.run(until_signalled(api.run_and_report(experiment, out, 1, Notices(), yes=True, live=False)))
+        asyncio.run(until_signalled(run_and_report(experiment, out, 1, Notices(), yes=True, live=False)))
     except asyncio.CancelledError:
         say(console(errors=True), "Interrupted, and not graded.")
         raise typer.Exit(STOPPED) from None

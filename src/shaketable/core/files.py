@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+PathLike = str | os.PathLike[str]
+
 
 def data_folder() -> Path:
     """Return the data folder that all runs share: `SHAKETABLE_HOME`, or the platform's usual place."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from shaketable.analysis.dataset import Dataset
 from shaketable.core.base import Json
 from shaketable.core.errors import ShaketableError
+from shaketable.core.files import PathLike
 from shaketable.core.hashing import canonical
 from shaketable.core.plan import TaskSet
 from shaketable.core.userfile import read_toml, validate
@@ -218,7 +219,7 @@ async def run_outside_a_run(spec: AttemptSpec, context: AttemptContext) -> Attem
 
 
 def find_task(
-    task: str | os.PathLike[str], dataset: Dataset | None, resources: StudyResources
+    task: PathLike, dataset: Dataset | None, resources: StudyResources
 ) -> tuple[str | Json, SetContext]:
     """Read a command's TASK, which may also be the name of a task that one of the runs downloaded."""
     name = os.fspath(task)

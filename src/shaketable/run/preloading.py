@@ -3,14 +3,13 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 
 from shaketable.core.plan import Plan
 from shaketable.core.settings import LARGE_TEAM_SIZE
-from shaketable.report.pages import templates
 
 _MOMENT_SEC, _MOMENT_SHARE = 0.02, 0.5  # a pause such as that for a sandbox to start
 _IDLE_SEC, _IDLE_SHARE = 1.0, 0.1  # a busier run would only be slowed, and has better uses for the memory
@@ -26,10 +25,13 @@ _FOR_CHARTS = (
 
 
 @contextmanager
-def preloading(plan: Plan) -> Iterator[None]:
-    """During this block, load the HTTP client at the first pause, and what the report needs once idle."""
+def preloading(plan: Plan, modules: Sequence[str] = ()) -> Iterator[None]:
+    """During this block, load the HTTP client at the first pause, and what the report needs once idle.
+
+    `modules` are more to import then.
+    """
     ended = threading.Event()
-    thread = threading.Thread(target=_preload, args=(plan, ended), name="preloading")
+    thread = threading.Thread(target=_preload, args=(plan, modules, ended), name="preloading")
     with suppress(RuntimeError):  # the system has no room for another thread
         thread.start()
     try:
@@ -40,7 +42,7 @@ def preloading(plan: Plan) -> Iterator[None]:
             thread.join()  # two threads can't safely import one package's modules at once
 
 
-def _preload(plan: Plan, ended: threading.Event) -> None:
+def _preload(plan: Plan, modules: Sequence[str], ended: threading.Event) -> None:
     if not all(model.scripted for model in plan.models.values()):
         while "aiohttp" not in sys.modules and _is_busy(ended, _MOMENT_SEC, _MOMENT_SHARE):
             pass
@@ -49,10 +51,17 @@ def _preload(plan: Plan, ended: threading.Event) -> None:
         return  # the report can then reuse the memory that the team has freed
     while _is_busy(ended, _IDLE_SEC, _IDLE_SHARE):
         pass
-    for name in _FOR_CHARTS:
+    for name in (*_FOR_CHARTS, *modules):
         _load(partial(import_module, name), ended)
+    _load(partial(_compile_templates, ended), ended)
+
+
+def _compile_templates(ended: threading.Event) -> None:
+    from shaketable.report.pages import templates
+
     for name in templates().list_templates(["html"]):
-        _load(partial(templates().get_template, name), ended)
+        if not ended.is_set():
+            templates().get_template(name)
 
 
 def _is_busy(ended: threading.Event, seconds: float, share: float) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from kit.files import write_experiment, write_task
 from kit.workers import Machines
 
-from shaketable import api
+from shaketable import execution
 from shaketable.core.errors import ShaketableError
 from shaketable.core.model import Model
 from shaketable.core.settings import Settings
@@ -92,7 +92,7 @@ async def test_an_idle_worker_frees_its_node_and_a_dead_ones_folder_is_cleared(
     monkeypatch.setattr("shaketable.run.cluster.pool.IDLE_SEC", 0)
     (dead := shaketable_home / "workers/dead/record").mkdir(parents=True)
     dead.parent.with_suffix(".lock").touch()
-    machines, plan = Machines(), api.load(write_experiment(tmp_path, '[settings]\nagent = "nop"')).plan
+    machines, plan = Machines(), execution.load(write_experiment(tmp_path, '[settings]\nagent = "nop"')).plan
     pool = Pool(machines, messages.Begin(plan, [], {}), print)
     first, second = await pool.take(Resources(1, 1)), await pool.take(Resources(1, 2))
     assert not dead.parent.exists()

@@ -10,6 +10,7 @@ from kit.server import results_in, say
 from studies.crowd.test_tasks import Instance
 
 import shaketable
+from shaketable import execution
 from shaketable.studies.crowd.scripted import TASKS
 
 BOTH = pytest.mark.parametrize("name", ["claims", "cashbook"])
@@ -102,7 +103,7 @@ def test_ten_who_divide_the_work_finish_and_one_who_never_errs_gets_a_third(name
     for size in (1, 10):
         settings = f'model = "local"\nteam_size = {size}\nallowance.tool_calls = 40\nmax_turns = 50'
         file.write_text(f'tasks = ["{name}"]\n[settings]\n{settings}\n{server.table()}')
-        seed = shaketable.api.load(file).plan.block(name, 1).seed
+        seed = execution.load(file).plan.block(name, 1).seed
         server.model = member(items_of(name, seed), 60 // size, can_wait=name == "cashbook")
         shaketable.run_experiment(file, tmp_path / str(size) / "out")
         (row,) = rows(tmp_path / str(size))
