@@ -27,9 +27,7 @@ from shaketable.report.live import LiveReport
 from shaketable.run.cluster.driver import open_cluster
 from shaketable.run.preloading import preloading
 from shaketable.run.runner import default_jobs, run_plan
-from shaketable.studies.catalogue import (
-    study_resources,
-)
+from shaketable.studies.catalogue import study_resources
 
 MAX_JOBS = 1000
 
