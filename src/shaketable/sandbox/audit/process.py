@@ -47,7 +47,10 @@ class SeccompAudit:
 
 @asynccontextmanager
 async def open_audit(file: Path, team_size: int, with_checks: bool = False) -> AsyncIterator[SeccompAudit]:
-    """Run a supervisor that writes one team's audit events to `file`. `with_checks` is as for the filter."""
+    """Run a supervisor that writes one team's audit events to `file`.
+
+    `with_checks` must be the same as in each sandbox's `attach_audit`.
+    """
     if platform.system() != "Linux":
         raise AuditUnavailable("only Linux can tell whose command touched a file")
     file.parent.mkdir(exist_ok=True)

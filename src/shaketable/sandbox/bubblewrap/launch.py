@@ -275,9 +275,8 @@ def _arguments(guest: Path, network: bool) -> list[str]:
 
 @functools.cache
 def _guest_key() -> str:
-    return (
-        "guest-" + digest(sys.version, _BOOT, [file.read_text() for file in sorted(_GUEST.glob("*.py"))])[:16]
-    )
+    sources = [file.read_text() for file in sorted(_GUEST.glob("*.py"))]
+    return "guest-" + digest(sys.version, _BOOT, sources)[:16]
 
 
 async def _compile_guest(entry: Path) -> None:

@@ -116,9 +116,8 @@ def read_start(path: str, size: int) -> bytes:
 
 
 def open_to_read(path: str) -> int:
-    return os.open(
-        path, os.O_RDONLY | os.O_NONBLOCK
-    )  # otherwise an agent's own lease would hold up every call
+    """Open a file without waiting, since an agent's own lease on it would hold up every call."""
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
 def _last_error() -> OSError:
